@@ -1,0 +1,53 @@
+"""Federated training by a genetic algorithm on encrypted parameters.
+
+Names load on first use, so that a server or a worker process never imports torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fedga_secure.errors import FedGAError as FedGAError
+    from fedga_secure.evolution.population import Mutation as Mutation
+    from fedga_secure.evolution.population import Pool as Pool
+    from fedga_secure.evolution.population import Population as Population
+    from fedga_secure.protocol.learner import Learner as Learner
+    from fedga_secure.protocol.learner import Score as Score
+    from fedga_secure.protocol.records import RoundRecord as RoundRecord
+    from fedga_secure.runtime.library import train as train
+    from fedga_secure.runtime.local import Result as Result
+    from fedga_secure.schemes.key import Key as Key
+    from fedga_secure.schemes.key import generate_key as generate_key
+    from fedga_secure.schemes.server_key import ServerKey as ServerKey
+    from fedga_secure.schemes.wire import EncryptedModel as EncryptedModel
+    from fedga_secure.settings import Evolution as Evolution
+    from fedga_secure.settings import Training as Training
+
+_HOMES = {
+    "EncryptedModel": "schemes.wire",
+    "Evolution": "settings",
+    "FedGAError": "errors",
+    "Key": "schemes.key",
+    "Learner": "protocol.learner",
+    "Mutation": "evolution.population",
+    "Pool": "evolution.population",
+    "Population": "evolution.population",
+    "Result": "runtime.local",
+    "RoundRecord": "protocol.records",
+    "Score": "protocol.learner",
+    "ServerKey": "schemes.server_key",
+    "Training": "settings",
+    "generate_key": "schemes.key",
+    "train": "runtime.library",
+}
+
+if not TYPE_CHECKING:
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

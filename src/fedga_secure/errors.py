@@ -1,0 +1,64 @@
+"""Every error that the library raises on purpose."""
+
+from importlib.util import find_spec
+
+
+class FedGAError(Exception):
+    """Base of all errors below. The message names the cause."""
+
+
+class ConfigError(FedGAError):
+    """Settings or arguments are wrong."""
+
+
+class DataError(FedGAError):
+    """A data set cannot be read or does not fit the run."""
+
+
+class RangeError(FedGAError):
+    """A value is not finite, or too large to encrypt."""
+
+
+class FormatError(FedGAError):
+    """Bytes are not what they claim to be."""
+
+
+class KeyFileError(FedGAError):
+    """A key or identity is missing, wrong or locked."""
+
+
+class CorruptionError(FedGAError):
+    """A ciphertext did not decrypt to its check value; its key is retired."""
+
+
+class RefusedError(FedGAError):
+    """A message was not accepted. The run goes on without it."""
+
+
+class MismatchError(RefusedError):
+    """The two sides do not hold the same settings."""
+
+
+class PrivacyError(FedGAError):
+    """A plan would reveal too much about one participant."""
+
+
+class QuorumError(FedGAError):
+    """Too few participants are left to go on."""
+
+
+class StorageError(FedGAError):
+    """A file could not be written."""
+
+
+class NetworkError(FedGAError):
+    """The server cannot be reached, trusted or started."""
+
+
+def require(module: str, extra: str, purpose: str) -> None:
+    """Fail with the install command if an optional package is missing."""
+    if find_spec(module) is None:
+        raise ConfigError(
+            f"{purpose} needs the '{extra}' extra ({module} is not installed). "
+            f'In the project folder run: pip install ".[{extra}]"'
+        )
