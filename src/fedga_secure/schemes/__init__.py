@@ -1,0 +1,1 @@
+"""Encrypting, mixing and decrypting models: CKKS, Paillier and their plaintext twin."""

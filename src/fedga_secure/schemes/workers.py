@@ -1,0 +1,98 @@
+"""Spreading batches over processes, because SEAL and GMP hold the interpreter lock."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import BrokenExecutor, Future
+from functools import cache
+from itertools import starmap
+from typing import Any, TypeVar
+
+from fedga_secure.errors import ConfigError, FedGAError
+
+T = TypeVar("T")
+
+_SMALLEST_JOB = 0.03  # seconds of work below which handing it over costs more than it saves
+_START_UP = 0.6  # workers start once jobs worth this many seconds have come
+_BATCH_SECONDS = 0.04
+_IDLE_SECONDS = 600
+_work_seen = 0.0
+
+
+@cache
+def _cores() -> int:
+    import loky
+
+    return int(min(loky.cpu_count(), 16))
+
+
+def worker_count() -> int:
+    if multiprocessing.current_process().daemon:  # may have no children
+        return 1
+    setting = os.environ.get("FEDGA_WORKERS")
+    if setting and not setting.isdecimal():
+        raise ConfigError(f"FEDGA_WORKERS must be a whole number, not {setting!r}")
+    return max(1, int(setting)) if setting else _cores()
+
+
+def batch_length(seconds_per_gene: float, bytes_per_gene: int) -> int:
+    """Genes per batch: enough to hide the hand-over, few enough to keep memory flat."""
+    return max(1, min(int(_BATCH_SECONDS / (seconds_per_gene + 1e-9)), (8 << 20) // bytes_per_gene))
+
+
+def spread(work: Callable[..., T], batches: Iterable[tuple[Any, ...]], cost: float) -> Iterator[T]:
+    """Results of `work` on each batch, in order. `cost` is the job's rough time on one core."""
+    global _work_seen
+    _work_seen += cost * (cost >= _SMALLEST_JOB)
+    if cost < _SMALLEST_JOB or _work_seen < _START_UP or (workers := worker_count()) == 1:
+        yield from starmap(work, batches)
+        return
+    pending: deque[Future[T]] = deque()
+    try:
+        pool = _pool(workers, os.getpid())
+        for batch in batches:
+            pending.append(pool.submit(work, *batch))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    except BrokenExecutor as error:
+        _pool.cache_clear()
+        raise FedGAError("a worker process died, perhaps for lack of memory") from error
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+@cache
+def _pool(workers: int, parent: int) -> Any:
+    import loky
+
+    return loky.ProcessPoolExecutor(
+        workers,
+        timeout=_IDLE_SECONDS,
+        initializer=_follow,
+        initargs=(parent,),
+        env={"OPENBLAS_NUM_THREADS": "1"},
+    )
+
+
+def _follow(parent: int) -> None:
+    """In a worker: leave Ctrl-C to the parent, and end when it does, however it ends."""
+    import psutil
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        try:
+            process = psutil.Process(parent)
+            while process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.5)
+        finally:
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
