@@ -1,0 +1,3 @@
+from fedga_secure.cli import main
+
+main()

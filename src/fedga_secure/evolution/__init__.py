@@ -1,0 +1,1 @@
+"""Fitness reports in, a plan out. Nothing here sees a model."""

@@ -1,0 +1,150 @@
+"""Small models, data and a federation that a test can step through message by message."""
+
+import contextlib
+import copy
+import csv
+import io
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import torch
+from torch import nn
+from torch.nn.utils import parameters_to_vector
+from torch.utils.data import TensorDataset
+
+import fedga_secure as fedga
+from fedga_secure import cli as commands
+from fedga_secure.keys.identity import Identity
+from fedga_secure.keys.roster import Roster
+from fedga_secure.keys.run_key import Vault
+from fedga_secure.protocol.envelope import Agreement
+from fedga_secure.protocol.inbox import Inbox
+from fedga_secure.protocol.participant import Participant, Site
+from fedga_secure.protocol.server import Server
+from fedga_secure.settings import Settings
+
+ROOT = Path(__file__).parent.parent
+FEDGA = [sys.executable, "-m", "fedga_secure"]
+SGD = fedga.Training(optimizer="sgd", lr=0.2, local_steps=5)
+
+
+def vector(*tensors):
+    return nn.ParameterList([torch.as_tensor(tensor).clone() for tensor in tensors])
+
+
+def flat(model):
+    return parameters_to_vector(p.detach().double() for p in model.parameters())
+
+
+def opened(key, encrypted, like, **options):
+    model = copy.deepcopy(like)
+    key.decrypt(fedga.EncryptedModel.from_bytes(encrypted.to_bytes()), into=model, **options)
+    return model
+
+
+def blobs(sites, rows=100, seed=0):
+    """Three well separated classes in four dimensions."""
+    generator = torch.Generator().manual_seed(seed)
+    labels = torch.randint(3, (sites, rows), generator=generator)
+    points = torch.randn(sites, rows, 4, generator=generator) + 2.5 * torch.eye(4)[labels]
+    return [TensorDataset(x, y) for x, y in zip(points, labels, strict=True)]
+
+
+class Seeker:
+    """A learner that moves every parameter part of the way to a target value."""
+
+    def __init__(self, target=1.0, samples=100, rate=0.3):
+        self.target, self.samples, self.rate, self.trained = target, samples, rate, []
+
+    def train(self, model, round):
+        self.trained.append(round)
+        for parameter in model.parameters():
+            parameter.data += self.rate * (self.target - parameter.data)
+
+    def score(self, model):
+        loss = float((flat(model) - self.target).square().mean()) + 0.01
+        return fedga.Score(loss, -loss)
+
+
+class Federation:
+    def __init__(self, count=4, learners=None, **settings):
+        self.identities = {name: Identity(name) for name in "abcdefghijkl"[:count]}
+        self.coordinator = Identity("server")
+        members = {name: identity.public for name, identity in self.identities.items()}
+        self.agreement = Agreement(
+            Settings(**{"rounds": 3} | settings), Roster(self.coordinator.public, members)
+        )
+        self.learners = {name: Seeker() for name in members} | (learners or {})
+        self.vaults = {}
+        self.participants = {name: self.participant(name) for name in members}
+        self.server = Server(self.coordinator, self.agreement)
+        self.records, self.heard, self._steps = [], [], self.server.steps()
+
+    def participant(self, name, agreement=None, size=5):
+        self.vaults[name] = Vault()
+        site = Site(vector(torch.zeros(size)), lambda: vector(torch.zeros(size)), self.vaults[name])
+        return Participant(
+            self.identities[name], agreement or self.agreement, self.learners[name], site
+        )
+
+    @property
+    def key(self):
+        return self.vaults["a"].get(self.server.state.progress.run).key
+
+    def reply(self, inbox, name):
+        packet = self.participants[name].answer(inbox.asked[name].packet).packet
+        self.heard.append(packet)
+        return packet
+
+    def fill(self, inbox, skip=()):
+        for name in inbox.asked.keys() - inbox.received.keys() - set(skip):
+            inbox.receive(name, self.reply(inbox, name))
+
+    def until(self, kind=None):
+        """Run on, and return the next exchange that asks for `kind`, unanswered."""
+        for step in self._steps:
+            if not isinstance(step, Inbox):
+                self.records += [step.record] if step.record else []
+            elif any(question.envelope.body.kind == kind for question in step.asked.values()):
+                return step
+            else:
+                self.fill(step)
+        return None
+
+
+def cli(*arguments):
+    """The command line, in this process."""
+    out, err, code = io.StringIO(), io.StringIO(), 0
+    with (
+        mock.patch("sys.argv", ["fedga", *map(str, arguments)]),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+    ):
+        try:
+            commands.main()
+        except SystemExit as stop:
+            code = stop.code
+    return SimpleNamespace(code=code, out=out.getvalue(), err=err.getvalue())
+
+
+def ok(*arguments):
+    result = cli(*arguments)
+    assert result.code == 0, result.err
+    return result.out
+
+
+def python(*arguments, **options):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)], capture_output=True, text=True, **options
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def write_csv(path, rows, **dialect):
+    with Path(path).open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, **dialect).writerows(rows)
+    return Path(path)

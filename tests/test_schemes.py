@@ -1,0 +1,272 @@
+import copy
+import functools
+import struct
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import flat, opened, vector
+from torch import nn
+
+import fedga_secure as fedga
+from fedga_secure.errors import CorruptionError
+from fedga_secure.genome.layout import GENE_SIZE
+from fedga_secure.recipe import Recipe, quantise
+from fedga_secure.schemes import seal
+from fedga_secure.schemes.wire import EncryptedModel
+from fedga_secure.storage import Blob
+
+cached_key = functools.cache(fedga.generate_key)
+
+
+def mixed(key, models, weights, **options):
+    children = key.server_key().mix([key.encrypt(model) for model in models], weights)
+    return [opened(key, child, models[0], **options) for child in children]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        [1 / 3] * 3,
+        [0.2, 0.3, 0.5],
+        [1.9, -0.9, 0],
+        [0, 0, 1],
+        [1e-9, 0.5, 0.5],
+        [0.1234567, 0.7, 0.1765433],
+    ],
+)
+def test_mix_gives_the_weighted_sum(key, row):
+    models = [vector(torch.randn(40)) for _ in row]
+    (child,) = mixed(key, models, [row])
+    expected = sum(weight * flat(model) for weight, model in zip(row, models, strict=True))
+    assert (flat(child) - expected).abs().max() < 1e-5
+
+
+def test_equal_parents_may_cancel(key):
+    model = vector(torch.randn(9))
+    upload = key.encrypt(model)
+    (child,) = key.server_key().mix([upload] * 3, [[-0.5, 0.5, 1]])
+    assert torch.allclose(flat(opened(key, child, model)), flat(model), atol=1e-5)
+
+
+def test_numpy_and_torch_weights(key):
+    models = [vector([1.0]), vector([3.0])]
+    for weights in (
+        np.array([[0, 1]]),
+        torch.tensor([[0.0, 1.0]]),
+        [[np.int64(0), torch.tensor(1.0)]],
+    ):
+        assert flat(mixed(key, models, weights)[0]).item() == pytest.approx(3, abs=1e-5)
+
+
+@pytest.mark.parametrize("length", [0, 1, GENE_SIZE - 1, GENE_SIZE, GENE_SIZE + 1])
+@pytest.mark.parametrize("scheme", ["ckks", "plain"])
+def test_lengths_around_a_gene_round_trip_silently(scheme, length, capfd):
+    model = vector(torch.randn(length), torch.randn(0 if length else 1))
+    assert torch.allclose(
+        flat(mixed(cached_key(scheme), [model], [[1]])[0]), flat(model), atol=1e-5
+    )
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("pattern", [[1], [-1], [1, -1], [1, 1, -1, -1]])
+def test_worst_case_values_at_the_largest_gain(key, pattern):
+    length = 130 if key.material.info.scheme == "paillier" else GENE_SIZE
+    values = 64 * torch.tensor(pattern * length, dtype=torch.float64)[:length]
+    (child,) = mixed(key, [vector(values), vector(-values)], [[1.9, -0.9]], exact=True)
+    assert (flat(child) - 2.8 * values).abs().max() < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [(torch.nan, "not finite"), (-torch.inf, "not finite"), (64.1, "max_weight")],
+)
+def test_bad_values_are_refused_by_name(key, value, cause):
+    model = nn.Linear(2, 2)
+    model.bias.data[1] = value
+    with pytest.raises(fedga.FedGAError, match=f"'bias'.*{cause}"):
+        key.encrypt(model)
+
+
+@pytest.mark.parametrize("scheme", ["ckks", "paillier", "plain"])
+def test_max_weight_widens_the_range(scheme):
+    model = vector([1000.0, -0.5])
+    (child,) = mixed(fedga.generate_key(scheme, max_weight=1024), [model], [[1]])
+    assert torch.allclose(flat(child), flat(model), atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("weights", "cause"),
+    [
+        ([[0.5, 0.4]], "sum to 1"),
+        ([[2, -1]], "overflow"),
+        ([[np.nan, 1]], "finite"),
+        ([1, 0], "one row per child"),
+        ("ab", "numbers"),
+    ],
+)
+def test_bad_weights(weights, cause):
+    key = cached_key("ckks")
+    with pytest.raises(fedga.FedGAError, match=cause):
+        key.server_key().mix([key.encrypt(vector([1.0]))] * 2, weights)
+
+
+def test_wrong_key_and_architecture(key):
+    model = nn.Linear(3, 4, bias=False)
+    upload, other = key.encrypt(model), fedga.generate_key(key.material.info.scheme)
+    with pytest.raises(fedga.FedGAError, match="wrong key"):
+        other.decrypt(upload, into=model)
+    with pytest.raises(fedga.FedGAError, match="wrong key"):
+        key.server_key().mix([upload, other.encrypt(model)], [[0.5, 0.5]])
+    with pytest.raises(fedga.FedGAError, match="architecture"):
+        key.decrypt(upload, into=nn.Linear(4, 3, bias=False))
+    with pytest.raises(fedga.FedGAError, match="mixed again"):
+        key.server_key().mix(key.server_key().mix([upload], [[1]]), [[1]])
+
+
+@pytest.mark.parametrize("scheme", ["ckks", "paillier"])
+def test_a_failed_check_retires_the_key_and_spares_the_model(scheme):
+    key, model = fedga.generate_key(scheme), vector(torch.randn(9))
+    data = bytearray(key.encrypt(vector(torch.zeros(9))).to_bytes())
+    data[200] ^= 1
+    before = flat(model)
+    with pytest.raises(CorruptionError):
+        key.decrypt(EncryptedModel(Blob(bytes(data))), into=model)  # past the checksum
+    assert torch.equal(flat(model), before)
+    with pytest.raises(CorruptionError, match="retired"):
+        key.encrypt(model)
+
+
+def test_damaged_bytes(key):
+    data = key.encrypt(vector([1.0])).to_bytes()
+    flipped = data[:60] + bytes([data[60] ^ 4]) + data[61:]
+    for bad, cause in (
+        (data[:-1], "truncated"),
+        (data + b"0", "padded"),
+        (flipped, "checksum"),
+        (b"", "not an"),
+    ):
+        with pytest.raises(fedga.FedGAError, match=cause):
+            EncryptedModel.from_bytes(bad)
+
+
+@pytest.mark.parametrize("scheme", ["ckks", "paillier"])
+def test_ciphertexts_are_fresh_and_show_no_value(scheme):
+    key, model = cached_key(scheme), vector(torch.full((60,), 0.123456))
+    first, second = (key.encrypt(model).to_bytes() for _ in range(2))
+    assert first[56:100] != second[56:100]
+    assert struct.pack("<f", 0.123456) not in first
+
+
+@pytest.mark.parametrize(
+    ("scheme", "count", "up", "down"),
+    [("ckks", 900, 7.2, 12.2), ("plain", 900, 4.01, 4.01), ("paillier", 9, 12.5, 12.5)],
+)
+def test_bytes_per_parameter_with_many_tiny_layers(scheme, count, up, down):
+    key, model = cached_key(scheme), vector(*torch.randn(count, 454))
+    upload = key.encrypt(model)
+    (child,) = key.server_key().mix([upload], [[1]])
+    assert len(upload.to_bytes()) <= up * count * 454
+    assert len(child.to_bytes()) <= down * count * 454
+
+
+def test_release_noise_is_fresh_small_and_not_seeded():
+    key, model = cached_key("ckks"), vector(torch.zeros(20_000))
+    upload, released = key.encrypt(model), []
+    for _ in range(2):
+        torch.manual_seed(0)
+        released.append(flat(opened(key, upload, model)))
+    assert released[0].std() == pytest.approx(1e-6, rel=0.05)
+    assert (released[0] - released[1]).std() > 1e-6
+    assert flat(opened(key, upload, model, rounds=100)).std() == pytest.approx(2e-6, rel=0.05)
+    assert flat(opened(key, upload, model, exact=True)).std() < 1e-7
+
+
+def test_a_download_keeps_the_second_polynomial_whole():
+    key = cached_key("ckks")
+    engine, upload = key.server_key().engine, key.encrypt(vector([1.0]))
+    cipher = engine.load(upload.genes(range(1)).read(), False, upload.header.form)
+    form = type(upload.header.form).CHILD
+    again = engine.load(engine.dump(cipher, False, form), False, form)
+    assert np.array_equal(seal.export(cipher, 2, 1)[0][1], seal.export(again, 2, 1)[0][1])
+
+
+def test_ckks_without_in_memory_files(monkeypatch, tmp_path):
+    """As on macOS and Windows: a temporary file is used, and the key stays out of it."""
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    monkeypatch.setattr(seal, "_local", type(seal._local)())
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    key, model = fedga.generate_key(), vector(torch.randn(9))
+    assert not list(tmp_path.iterdir())
+    assert torch.allclose(flat(mixed(key, [model], [[1]])[0]), flat(model), atol=1e-5)
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+class Awkward(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.tied = nn.Linear(3, 3), nn.Linear(3, 3)
+        self.tied.weight = self.first.weight
+        self.frozen = nn.Linear(3, 3).requires_grad_(False)
+        self.norm = nn.BatchNorm1d(3)
+        self.conv = nn.Conv2d(2, 2, 2).to(memory_format=torch.channels_last)
+        self.kinds = vector(
+            *(
+                torch.randn(2, dtype=t)
+                for t in (torch.bfloat16, torch.half, torch.double, torch.cfloat)
+            )
+        )
+        self.register_buffer("mask", torch.tensor([0, -torch.inf]))
+        self.register_buffer("flags", torch.rand(4) > 0.5)
+
+
+def test_any_module_round_trips(key):
+    model, target = Awkward(), Awkward()
+    model.norm.running_var.copy_(torch.tensor([0, 1e-3, 1e9]))
+    model.norm.num_batches_tracked += 7
+    local = copy.deepcopy(target.state_dict())
+    upload = key.encrypt(model)
+    key.decrypt(key.server_key().mix([upload], [[1]])[0], into=target)
+    assert upload.header.layout.weights == 9 + 3 + 3 + 6 + 18 + 6 + 4
+    for name, tensor in target.state_dict().items():
+        stays = name.startswith(("frozen", "mask", "flags")) or "num_batches" in name
+        torch.testing.assert_close(
+            tensor, (local if stays else model.state_dict())[name], atol=1e-5, rtol=1e-6
+        )
+    assert target.tied.weight is target.first.weight
+
+
+def test_variances_are_only_averaged(key):
+    models = [nn.BatchNorm1d(20) for _ in range(2)]
+    models[0].running_var.zero_()
+    (child,) = mixed(key, models, [[1.9, -0.9]])
+    assert 0 <= child.running_var.min() <= child.running_var.max() < 1e-5
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(st.integers(0, 5000), min_size=1, max_size=4),
+    st.integers(0, 30),
+    st.integers(1, 3),
+    st.integers(0, 99),
+)
+def test_ckks_matches_plain_on_any_layout_and_plan(sizes, buffers, groups, seed):
+    random = np.random.default_rng(seed)
+    models = [
+        vector([0.0], *(random.uniform(-5, 5, size) for size in sizes)) for _ in range(3 * groups)
+    ]
+    for model in models:
+        model.register_buffer("statistic", torch.tensor(random.uniform(0, 1e4, buffers)))
+    genes = -(-(1 + sum(sizes)) // GENE_SIZE)
+    members = [{3 * g + i: int(random.integers(1, 40)) for i in range(3)} for g in range(groups)]
+    totals = np.array([sum(group.values()) for group in members])
+    ahead, behind = random.dirichlet(np.ones(groups), (2, 2, genes))
+    weights, averages = quantise(1.9 * ahead - 0.9 * behind, totals), quantise(ahead[:, 0], totals)
+    recipe = Recipe(members, totals, weights, averages, random.uniform(0, 0.01, (2, genes)), seed)
+    twins = []
+    for key in (cached_key("ckks"), cached_key("plain")):
+        children = key.server_key().carry_out(recipe, [key.encrypt(model) for model in models])
+        twins.append([opened(key, child, models[0], exact=True).state_dict() for child in children])
+    torch.testing.assert_close(*twins, atol=5e-6, rtol=0)
