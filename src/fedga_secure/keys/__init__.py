@@ -1,0 +1,1 @@
+"""Identities, the roster, run keys and TLS certificates."""

@@ -1,0 +1,1 @@
+"""Server and Participant: state machines that exchange signed bytes."""

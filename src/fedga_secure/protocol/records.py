@@ -1,0 +1,36 @@
+"""What the server knows about each round."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
+
+from pydantic import Field
+
+from fedga_secure.settings import Record
+
+
+class RoundRecord(Record):
+    version: Literal[1] = 1
+    round: int
+    mean_fitness: float
+    test_metric: float | None = None  # had the run ended here; known only in a local run
+    bytes_up: int
+    bytes_down: int
+    candidates: int  # how many each participant was sent
+    momentum: float
+    fitness: dict[str, float] = Field(repr=False)
+    losses: dict[str, tuple[float, ...]] = Field(repr=False)
+    picks: dict[str, int] = Field(repr=False)
+    groups: list[dict[str, int]] = Field(repr=False)  # members and their weights
+    regrouped: bool
+    left_out: dict[str, str]  # name -> reason
+    refused: list[str] = Field(repr=False)
+    seconds: dict[str, float] = Field(repr=False)  # by stage, summed over participants
+
+
+@contextmanager
+def timed(seconds: dict[Any, float], stage: str) -> Iterator[None]:
+    start = time.perf_counter()
+    yield
+    seconds[stage] = round(seconds.get(stage, 0) + time.perf_counter() - start, 5)

@@ -1,0 +1,28 @@
+"""A server that speaks hexadecimal lines over its standard streams."""
+
+import json
+import sys
+
+from fedga_secure.keys.identity import Identity, PublicIdentity
+from fedga_secure.keys.roster import Roster
+from fedga_secure.protocol.envelope import Agreement, Packet
+from fedga_secure.protocol.server import Server
+from fedga_secure.runtime.coordinator import coordinate
+from fedga_secure.settings import Settings
+from fedga_secure.storage import Blob
+
+
+class Lines:
+    def exchange(self, inbox):
+        for name, question in inbox.asked.items():
+            packet = question.packet
+            print(name, packet.head.hex(), *(bytes(b).hex() for b in packet.blobs), flush=True)
+            head, *blobs = map(bytes.fromhex, input().split())
+            yield name, Packet(head, tuple(map(Blob, blobs)))
+
+
+identity = Identity("server", bytes.fromhex(sys.argv[1]))
+members = {name: PublicIdentity(text) for name, text in json.loads(sys.argv[2]).items()}
+server = Server(identity, Agreement(Settings(rounds=3), Roster(identity.public, members)))
+coordinate(server, Lines(), lambda record: None)
+assert not {"torch", "fedga_secure.schemes.key", "fedga_secure.lockbox"} & sys.modules.keys()
