@@ -1,0 +1,1 @@
+"""People's files, turned into tensors and back into labels."""

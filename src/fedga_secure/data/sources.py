@@ -1,0 +1,144 @@
+"""From a config's data section to each site's rows and a test set."""
+
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fedga_secure.config import Config, Schema
+from fedga_secure.data import arrays, schema
+from fedga_secure.data.readers import read_table
+from fedga_secure.data.rows import Encoder, Rows
+from fedga_secure.errors import DataError
+from fedga_secure.learning import splits
+from fedga_secure.settings import bullets
+
+DEFAULT_PARTICIPANTS = 9
+ROWS_PER_PARTICIPANT = 50  # fewer participants by default, rather than fewer rows each
+
+
+@dataclass(frozen=True)
+class Loaded:
+    schema: Schema
+    sites: dict[str, Rows]
+    test: Rows | None
+    notes: list[str]
+
+
+def site_names(count: int) -> list[str]:
+    return [f"site-{number:0{len(str(count))}}" for number in range(1, count + 1)]
+
+
+def random_for(seed: int, *purpose: str) -> np.random.Generator:
+    return np.random.default_rng([seed, *(zlib.crc32(word.encode()) for word in purpose)])
+
+
+def _paths(config: Config) -> list[Path]:
+    data = config.data
+    if data.target and not (data.path or data.sites):
+        raise DataError("a target is named, but no data: give --data or data.path")
+    return [config.locate(path) for path in ([data.path] if data.path else data.sites.values())]
+
+
+def columns_of(config: Config) -> tuple[Schema, list[str]]:
+    """The schema alone, which can be had even from a table whose cells do not all fit it."""
+    paths, data = _paths(config), config.data
+    if not paths or arrays.holds_arrays(paths[0]):
+        return load(config).schema, []
+    tables = [read_table(path, [data.target or ""], data) for path in paths]
+    return schema.complete(config.columns, tables, data)
+
+
+def load(config: Config) -> Loaded:
+    data, paths = config.data, _paths(config)
+    columns, parts, test, notes = _read(config, paths) if paths else _digits()
+    tests = [test] if test else []
+    named = dict(zip(data.sites or [""], parts, strict=True))
+    if not test and data.test_fraction:
+        # A site sets the same rows aside here as it would in a real federation.
+        for name, rows in named.items():
+            kept, taken = _carve(config, name, rows)
+            named[name], tests = rows.take(kept), [*tests, rows.take(taken)]
+    sites = named if data.sites else _share_out(config, named[""], bool(columns.classes))
+    if config.participants not in (None, len(sites)):
+        raise DataError(
+            f"participants is {config.participants}, but the data has {len(sites)} sites"
+        )
+    if small := [f"{name}: {len(rows)}" for name, rows in sites.items() if len(rows) < 3]:
+        raise DataError(
+            bullets("too few rows to train on and hold out; use fewer participants", small)
+        )
+    if not tests:
+        return Loaded(columns, sites, None, notes)
+    x, y = np.concatenate([rows.x for rows in tests]), np.concatenate([rows.y for rows in tests])
+    return Loaded(columns, sites, Rows(x, y), notes)
+
+
+def _carve(config: Config, name: str, rows: Rows) -> tuple[splits.Indices, splits.Indices]:
+    try:
+        random = random_for(config.seed, "test", name)
+        return splits.carve(rows.y, config.data.test_fraction, random, rows.groups)
+    except DataError as error:
+        raise DataError(f"{name or config.data.path}: {error}") from None
+
+
+def _digits() -> tuple[Schema, list[Rows], None, list[str]]:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    data = arrays.Arrays(Path("digits"), digits.images[:, None], digits.target)
+    columns = arrays.complete(Schema(), [data])
+    return columns, [arrays.as_rows(data, columns)], None, []
+
+
+def _read(config: Config, paths: list[Path]) -> tuple[Schema, list[Rows], Rows | None, list[str]]:
+    data = config.data
+    test_path = config.locate(data.test) if data.test else None
+    if arrays.holds_arrays(paths[0]):
+        if data.site_column or data.group_column:
+            raise DataError("site_column and group_column need a table, not arrays")
+        pairs = [arrays.read_arrays(path, data.target) for path in paths]
+        test = arrays.read_arrays(test_path, data.target)[0] if test_path else pairs[0][1]
+        columns = arrays.complete(config.columns, [part for part, _ in pairs])
+        parts = [arrays.as_rows(part, columns) for part, _ in pairs]
+        return columns, parts, arrays.as_rows(test, columns) if test else None, []
+
+    wanted = [data.target or "", *config.columns.features]
+    tables, problems = [], []
+    for path in paths:
+        try:
+            tables.append(read_table(path, wanted, data))
+        except DataError as error:
+            problems.append(str(error))
+    if not tables:
+        raise DataError("\n".join(problems))
+    columns, notes = schema.complete(config.columns, tables, data)
+    encoder = Encoder(columns)
+    parts = [encoder.rows(table, data) for table in tables]
+    held = (
+        encoder.rows(read_table(test_path, wanted, data), data, for_testing=True)
+        if test_path
+        else None
+    )
+    if problems := problems + encoder.problems:
+        raise DataError(bullets("the data does not fit the run", problems))
+    return columns, parts, held, notes + encoder.notes
+
+
+def _share_out(config: Config, rows: Rows, has_classes: bool) -> dict[str, Rows]:
+    data, random = config.data, random_for(config.seed, "sites")
+    if rows.sites is not None:
+        return {str(n): rows.take(np.flatnonzero(rows.sites == n)) for n in np.unique(rows.sites)}
+    fitting = max(config.fewest, min(DEFAULT_PARTICIPANTS, len(rows) // ROWS_PER_PARTICIPANT))
+    count = config.participants or fitting
+    if data.split == "iid":
+        parts = splits.evenly(rows.y, count, random, rows.groups)
+    else:
+        labels = (
+            rows.y
+            if has_classes
+            else np.digitize(rows.y, np.quantile(rows.y, [0.2, 0.4, 0.6, 0.8]))
+        )
+        parts = splits.dirichlet(labels, count, data.alpha, random, rows.groups)
+    return dict(zip(site_names(count), map(rows.take, parts), strict=True))

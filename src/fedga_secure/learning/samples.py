@@ -1,0 +1,60 @@
+"""Batches from any map-style dataset."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset, default_collate
+
+from fedga_secure.errors import DataError
+from fedga_secure.learning import splits
+
+Collate = Callable[[list[Any]], Any]
+
+
+class Samples:
+    def __init__(
+        self, dataset: Any, collate: Collate | None = None, rows: torch.Tensor | None = None
+    ) -> None:
+        indexable = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+        if not indexable or isinstance(dataset, DataLoader | IterableDataset | str | Mapping):
+            raise DataError(
+                f"expected a dataset with a length and indexing, got {type(dataset).__name__}"
+            )
+        if not len(dataset):
+            raise DataError("the dataset is empty")
+        rows = torch.arange(len(dataset)) if rows is None else rows
+        while type(dataset) is Subset:
+            dataset, rows = dataset.dataset, torch.as_tensor(dataset.indices)[rows]
+        self._dataset, self._collate, self._rows = dataset, collate, rows
+        # Indexing whole tensors is many times faster than collating single rows.
+        self._tensors = dataset.tensors if type(dataset) is TensorDataset and not collate else None
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def hold_out(self, fraction: float, random: np.random.Generator) -> tuple[Self, Self]:
+        """Stratified where the labels can be had without loading the samples."""
+        labels = np.zeros(len(self))
+        if self._tensors and self._tensors[-1].ndim == 1:
+            labels = self._tensors[-1][self._rows].double().cpu().numpy()
+        kept, held = (
+            type(self)(self._dataset, self._collate, self._rows[part])
+            for part in splits.hold_out(labels, fraction, random)
+        )
+        return kept, held
+
+    def in_order(self, size: int) -> Iterator[Any]:
+        return map(self._batch, self._rows.split(size))
+
+    def epoch(self, size: int, *, whole_batches: bool) -> Iterator[Any]:
+        """Shuffled. A last batch of one is always dropped: BatchNorm cannot train on it."""
+        batches = self._rows[torch.randperm(len(self))].split(size)
+        short = len(batches[-1]) < (size if whole_batches else min(size, 2))
+        return map(self._batch, batches[:-1] if short and len(batches) > 1 else batches)
+
+    def _batch(self, rows: torch.Tensor) -> Any:
+        if self._tensors:
+            return [tensor.index_select(0, rows.to(tensor.device)) for tensor in self._tensors]
+        return (self._collate or default_collate)([self._dataset[row] for row in rows.tolist()])

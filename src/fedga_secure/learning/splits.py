@@ -1,0 +1,69 @@
+"""Dividing rows: stratified by label, and with groups of rows kept together."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedga_secure.errors import DataError
+
+Indices = NDArray[np.intp]
+Labels = NDArray[Any]
+MAX_HELD_OUT = 1000  # more adds scoring time in every round, and little precision
+
+
+def _ranks(labels: Labels, groups: Labels | None, random: np.random.Generator) -> Indices:
+    """Each row's place in a random order that is sorted by label; a group shares one place."""
+    unit = np.arange(len(labels)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    mean_label = np.bincount(unit, labels) / np.bincount(unit)
+    order = np.lexsort((random.random(len(mean_label)), mean_label))
+    return np.argsort(order)[unit]
+
+
+def carve(
+    labels: Labels, fraction: float, random: np.random.Generator, groups: Labels | None = None
+) -> tuple[Indices, Indices]:
+    """The rows that remain, and an evenly spread `fraction` of them, at least one."""
+    ranks = _ranks(labels, groups, random)
+    units = int(ranks.max()) + 1
+    if units < 2:
+        raise DataError("at least 2 rows (or groups) are needed, so that one can be held out")
+    count = min(max(1, round(fraction * units)), units - 1)
+    taken = np.isin(ranks, ((np.arange(count) + random.random()) * units / count).astype(int))
+    return np.flatnonzero(~taken), np.flatnonzero(taken)
+
+
+def hold_out(
+    labels: Labels, fraction: float, random: np.random.Generator, groups: Labels | None = None
+) -> tuple[Indices, Indices]:
+    return carve(labels, min(fraction, MAX_HELD_OUT / len(labels)), random, groups)
+
+
+def evenly(
+    labels: Labels, parts: int, random: np.random.Generator, groups: Labels | None = None
+) -> list[Indices]:
+    owner = _ranks(labels, groups, random) % parts
+    return [np.flatnonzero(owner == part) for part in range(parts)]
+
+
+def dirichlet(
+    labels: Labels,
+    parts: int,
+    alpha: float,
+    random: np.random.Generator,
+    groups: Labels | None = None,
+) -> list[Indices]:
+    """Each class is shared out in proportions drawn from Dirichlet(alpha): small is skewed."""
+    ranks = _ranks(labels, groups, random)
+    unit_labels = labels[np.unique(ranks, return_index=True)[1]]
+    owner = np.empty(len(unit_labels), int)
+    fewest = min(20, max(2, len(owner) // parts // 4))
+    for _ in range(200):
+        for label in np.unique(unit_labels):
+            members = unit_labels == label
+            owner[members] = random.choice(
+                parts, members.sum(), p=random.dirichlet([alpha] * parts)
+            )
+        if np.bincount(owner, minlength=parts).min() >= fewest:
+            return [np.flatnonzero(owner[ranks] == part) for part in range(parts)]
+    raise DataError(f"alpha = {alpha} leaves some of {parts} participants without data; raise it")

@@ -1,0 +1,1 @@
+"""What a run shows: summaries and self-contained HTML pages."""

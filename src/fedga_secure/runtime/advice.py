@@ -1,0 +1,38 @@
+"""What a user should hear before a run starts."""
+
+from fedga_secure.genome.layout import Layout
+from fedga_secure.report.units import duration
+from fedga_secure.schemes.engine import engine_class
+from fedga_secure.schemes.workers import worker_count
+from fedga_secure.settings import Settings
+
+_WORTH_AN_ESTIMATE = 120  # seconds
+
+
+def warnings(
+    settings: Settings, layout: Layout | None = None, encrypting_here: int = 1
+) -> list[str]:
+    found = []
+    if settings.scheme == "plain":
+        found.append(
+            "NOT ENCRYPTED: with scheme 'plain' the server sees every participant's model."
+        )
+    if settings.min_group_size < 3:
+        found.append("With min_group_size under 3, participants can work out each other's uploads.")
+    if layout:
+        # Decrypting the candidates adds about half as much again.
+        per_upload = 1.5 * engine_class(settings.scheme).encrypting_seconds * layout.values
+        total = per_upload * encrypting_here * settings.rounds / min(worker_count(), layout.genes)
+        if total > _WORTH_AN_ESTIMATE:
+            faster = " CKKS is over 1,000 times as fast." * (settings.scheme == "paillier")
+            found.append(f"Estimate: encryption will take about {duration(total)} in all.{faster}")
+    return found
+
+
+def notes(settings: Settings, participants: int) -> list[str]:
+    if settings.strategy == "genetic" and participants < 2 * settings.min_group_size:
+        return [
+            f"{participants} participants make one group, so there are no siblings, "
+            "and a participant that uploads harmful models cannot be found out."
+        ]
+    return []

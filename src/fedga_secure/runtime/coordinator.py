@@ -1,0 +1,57 @@
+"""The server's loop, the same whether the participants are in this process or far away."""
+
+import logging
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+from fedga_secure.errors import RefusedError
+from fedga_secure.protocol.envelope import Packet
+from fedga_secure.protocol.inbox import Inbox
+from fedga_secure.protocol.records import RoundRecord
+from fedga_secure.protocol.server import Server
+from fedga_secure.report.summary import Summary
+
+log = logging.getLogger("fedga_secure")
+
+
+class Transport(Protocol):
+    def exchange(self, inbox: Inbox) -> Iterator[tuple[str, Packet]]:
+        """Deliver the inbox's questions, and yield replies by sender until the deadline."""
+
+
+def coordinate(
+    server: Server,
+    transport: Transport,
+    save: Callable[[RoundRecord | None], None],
+) -> None:
+    for step in server.steps():
+        if not isinstance(step, Inbox):
+            save(step.record)
+            continue
+        for sender, packet in transport.exchange(step):
+            try:
+                step.receive(sender, packet)
+            except RefusedError as error:
+                log.warning("Refused a message from %s: %s", sender, error)
+
+
+def summarise(server: Server, history: list[RoundRecord], seconds: float) -> Summary:
+    progress, agreement = server.state.progress, server.agreement
+    assert progress.model and progress.stop
+    return Summary(
+        scheme=agreement.settings.scheme,
+        strategy=agreement.settings.strategy,
+        settings=progress.terms,
+        samples={name: progress.members.get(name) for name in agreement.roster.participants},
+        values=progress.model.layout.values,
+        rounds=len(history),
+        stop=progress.stop,
+        best_round=progress.memory.guard.best_round,
+        final_round=progress.final_round,
+        excluded=progress.memory.strikes.excluded,
+        regroupings=sum(record.regrouped for record in history),
+        bytes_up=sum(record.bytes_up for record in history),
+        bytes_down=sum(record.bytes_down for record in history),
+        other_bytes=progress.other_bytes,
+        seconds=round(seconds, 3),
+    )

@@ -1,0 +1,80 @@
+"""`fedga.train`."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from fedga_secure.errors import ConfigError
+from fedga_secure.evolution.population import Crossover, Mutate, Selection
+from fedga_secure.evolution.strategies import strategy_for
+from fedga_secure.learning.objective import Loss, Metric
+from fedga_secure.learning.samples import Collate
+from fedga_secure.protocol.records import RoundRecord
+from fedga_secure.runtime.coordinator import log
+from fedga_secure.runtime.job import Sites, from_datasets
+from fedga_secure.runtime.local import LocalRun, Output, Result
+from fedga_secure.settings import Evolution, Settings, Training
+
+
+def train(
+    model: nn.Module,
+    sites: Sites,
+    *,
+    rounds: int = 20,
+    scheme: str = "ckks",
+    strategy: str = "genetic",
+    seed: int = 0,
+    training: Training | None = None,
+    evolution: Evolution | None = None,
+    validation: Sites | None = None,
+    test: Any = None,
+    loss: Loss | None = None,
+    metric: Metric | None = None,
+    collate_fn: Collate | None = None,
+    device: str | torch.device | None = None,
+    target_fitness: float | None = None,
+    patience: int | None = None,
+    exempt: Iterable[str] = (),
+    selection: Selection | None = None,
+    crossover: Crossover | None = None,
+    mutation: Mutate | None = None,
+    on_round: Callable[[RoundRecord], object] | None = None,
+    out: str | Path | None = None,
+    resume: bool = False,
+    keys: str | Path = "keys",
+    **more: Any,
+) -> Result:
+    """Train a copy of `model` across `sites`, with the server and all participants in this process.
+
+    `sites` is a list, or a dict by name, of datasets or `Learner` objects. `more` takes the other
+    top-level settings, such as `min_group_size` and `max_weight`. See docs/library.md.
+    """
+    settings = Settings(
+        rounds=rounds,
+        scheme=scheme,
+        strategy=strategy,
+        seed=seed,
+        training=training or Training(),
+        evolution=evolution or Evolution(),
+        target_fitness=target_fitness,
+        patience=patience,
+        exempt=exempt,
+        **more,
+    )
+    if resume and out is None:
+        raise ConfigError("resume needs the run's folder as out")
+    chosen = strategy_for(settings)
+    if selection:
+        chosen = replace(chosen, select=selection, reason="not selected")
+    chosen = replace(chosen, cross=crossover or chosen.cross, mutate=mutation or chosen.mutate)
+    job = from_datasets(model, settings, sites, validation, test, loss, metric, collate_fn)
+    run = LocalRun(job, settings, strategy=chosen, device=device)
+    for warning in run.warnings:
+        log.warning(warning)
+    for note in run.notes:
+        log.info(note)
+    return run.run(None if out is None else Output(Path(out), resume, Path(keys)), on_round)

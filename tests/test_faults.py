@@ -1,0 +1,131 @@
+"""A run is stopped at every step that touches the disk, and resumed."""
+
+import errno
+import itertools
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from support import FEDGA, ROOT, Seeker, cli, flat, ok, python, vector
+
+import fedga_secure as fedga
+from fedga_secure.errors import QuorumError, StorageError
+
+
+def run(out, sites=None, **options):
+    sites = sites or [Seeker(target) for target in range(6)]
+    return fedga.train(vector(torch.zeros(5)), sites, **{"rounds": 3, "out": out} | options)
+
+
+def rounds_in(out):
+    return [
+        json.loads(line)["round"] for line in Path(out, "history.jsonl").read_text().splitlines()
+    ]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_kill_at_every_flush():
+    assert int(python(ROOT / "tests" / "kill_points.py")) > 40
+
+
+@pytest.mark.parametrize(
+    "failure", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()]
+)
+def test_a_full_disk_or_ctrl_c_at_many_writes(failure, monkeypatch):
+    expected, real_open = flat(run(None).model), Path.open
+    for point in itertools.count(1, 7):
+        writes = itertools.count(1)
+
+        def failing(path, mode="r", *args, point=point, writes=writes, **kwargs):
+            file = real_open(path, mode, *args, **kwargs)
+            if mode in ("ab", "wb") and next(writes) == point:
+                with file:
+                    file.write(b"half a wri")
+                raise failure
+            return file
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Path, "open", failing)
+            try:
+                run(f"out{point}")
+                break
+            except (StorageError, KeyboardInterrupt) as error:
+                assert error is failure or "No space left" in str(error)
+        assert torch.allclose(flat(run(f"out{point}", resume=True).model), expected, atol=1e-4)
+        assert rounds_in(f"out{point}") == [1, 2, 3]
+    assert point > 100
+
+
+class Absent(Seeker):
+    def train(self, model, round):
+        if round > 1:
+            raise OSError("the data share is down")
+
+
+def stopped_run():
+    with pytest.raises(QuorumError, match="round 2: below quorum"):
+        run("out", [Absent(), Seeker(), Seeker()])
+
+
+def test_below_quorum_the_checkpoint_is_intact_and_holds_no_key():
+    stopped_run()
+    assert rounds_in("out") == [1]
+    assert [path.suffix for path in Path("keys").glob("local.*")] == [".runkey"]
+    assert not any(b'"secret"' in path.read_bytes() for path in Path("out").rglob("*.*"))
+    assert len(run("out", [Seeker()] * 3, resume=True).history) == 3
+    assert not list(Path("keys").glob("local.*"))
+    assert not Path("out/checkpoint").exists()
+
+
+def test_resuming_refuses_other_settings_a_lost_key_and_damage():
+    stopped_run()
+    with pytest.raises(fedga.FedGAError, match="earlier run"):
+        run("out")
+    with pytest.raises(
+        fedga.FedGAError, match="'scheme' is 'plain' here and 'ckks' in the checkpoint"
+    ):
+        run("out", [Seeker()] * 3, resume=True, scheme="plain")
+    with pytest.raises(fedga.FedGAError, match="key is not in"):
+        run("out", [Seeker()] * 3, resume=True, keys="elsewhere")
+    for blob in Path("out/checkpoint").glob("*.blob"):
+        blob.write_bytes(b"")
+    with pytest.raises(fedga.FedGAError, match="damaged"):
+        run("out", [Seeker()] * 3, resume=True)
+
+
+def test_two_runs_cannot_share_a_folder():
+    def intrude(record):
+        with pytest.raises(fedga.FedGAError, match="another process"):
+            run("out", resume=True)
+
+    assert len(run("out", on_round=intrude).history) == 3
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_the_command_resumes_with_its_own_settings(stop):
+    options = ["--rounds", "12", "--participants", "3", "--scheme", "plain"]
+    with subprocess.Popen(
+        [*FEDGA, "run", *options, "--out", "out"], stderr=subprocess.PIPE, text=True
+    ) as process:
+        history = Path("out/history.jsonl")
+        while process.poll() is None and not (
+            history.exists() and history.read_text().count("\n") > 1
+        ):
+            time.sleep(0.005)
+        process.send_signal(stop)
+        assert "Traceback" not in process.communicate()[1]
+    assert process.returncode
+    ok("run", "--out", "out", "--resume")
+    ok("run", *options, "--out", "whole")
+    assert rounds_in("out") == [*range(1, 13)]
+    torch.testing.assert_close(
+        load_file("out/model.safetensors"), load_file("whole/model.safetensors")
+    )
+    assert "already finished" in ok("run", "--out", "out", "--resume")
+    assert "earlier run" in cli("run", "--out", "out").err

@@ -1,0 +1,53 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from support import python
+
+SCRIPT = """
+import psutil, torch, fedga_secure as fedga
+model, result = torch.nn.Linear(2000, 2000), torch.nn.Linear(2000, 2000)
+key = fedga.generate_key()
+key.encrypt(torch.nn.Linear(9, 9))
+assert not psutil.Process().children(), "a small model needs no workers"
+"""
+WORKERS = os.environ | {"FEDGA_WORKERS": "2"}
+
+
+def test_a_script_without_a_main_guard_uses_workers():
+    Path("script.py").write_text(
+        SCRIPT
+        + """
+same = torch.nn.Linear(2000, 2000)
+torch.nn.init.ones_(same.weight)
+uploads = [key.encrypt(model), key.encrypt(same), key.encrypt(same)]
+key.decrypt(key.server_key().mix(uploads, [[0.5, 0.25, 0.25]])[0], into=result)
+assert (result.weight - (model.weight + 1) / 2).abs().max() < 1e-5
+seeds = [bytes(u.genes(range(n, n + 1)))[-64:] for u in uploads for n in range(900)]
+assert len(set(seeds)) == len(seeds), "workers repeated their randomness"
+print(len(psutil.Process().children()))
+"""
+    )
+    assert int(python("script.py", env=WORKERS)) >= 2
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_workers_end_with_their_parent(stop):
+    endless = SCRIPT + "while True:\n key.encrypt(model)\n print(flush=True)"
+    with subprocess.Popen(
+        [sys.executable, "-c", endless],
+        env=WORKERS,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+    ) as parent:
+        parent.stdout.read(2)
+        workers = psutil.Process(parent.pid).children()
+        parent.send_signal(stop)
+    assert len(workers) >= 2
+    _, alive = psutil.wait_procs(workers, timeout=10)
+    assert all(worker.status() == psutil.STATUS_ZOMBIE for worker in alive)
+    assert not list(Path("/dev/shm").glob(f"*loky-{parent.pid}-*"))
