@@ -1,0 +1,1 @@
+"""What encryption will cost, measured on this machine."""

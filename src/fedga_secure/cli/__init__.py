@@ -1,0 +1,37 @@
+"""The `fedga` command. Each command imports what it needs when it runs, to keep `--help` quick."""
+
+import sys
+
+import typer
+
+from fedga_secure.cli import benchmarking, federation, keys, tables, training
+from fedga_secure.cli.terminal import fail, show_log
+from fedga_secure.errors import FedGAError
+
+app = typer.Typer(
+    help="Train one model across organisations, on a server that can decrypt nothing.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they can print local variables, and so secrets
+    rich_markup_mode=None,
+)
+for command in (
+    training.run,
+    training.compare,
+    tables.init,
+    tables.predict,
+    benchmarking.bench,
+    federation.serve,
+    federation.join,
+):
+    app.command()(command)
+app.add_typer(keys.app, name="keys")
+
+
+def main() -> None:
+    show_log()
+    try:
+        app(prog_name="fedga")
+    except FedGAError as error:
+        fail(str(error))
+        sys.exit(1)

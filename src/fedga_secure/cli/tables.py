@@ -1,0 +1,70 @@
+"""`fedga init` and `fedga predict`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fedga_secure.cli import options as o
+from fedga_secure.cli import terminal
+from fedga_secure.cli.training import overrides
+from fedga_secure.errors import ConfigError
+
+
+def _refuse_existing(path: Path) -> None:
+    if path.exists():
+        raise ConfigError(f"{path} exists; choose another file with --out")
+
+
+def init(
+    data: o.DataPath = None,
+    target: o.Target = None,
+    participants: o.Participants = None,
+    ignore: o.Ignore = None,
+    site_column: o.SiteColumn = None,
+    encoding: o.Encoding = None,
+    decimal: o.Decimal = None,
+    date_order: o.DateOrder = None,
+    sheet: o.Sheet = None,
+    out: Annotated[Path, Option(help="The file to write.")] = Path("federation.toml"),
+) -> None:
+    """Write a commented config, with the columns of the given data."""
+    changes = overrides(locals())
+    from fedga_secure.config import load_config
+    from fedga_secure.data.starter import starter_config
+    from fedga_secure.storage import write_file
+
+    _refuse_existing(out)
+    text, notes = starter_config(load_config(None, changes), out.resolve().parent)
+    write_file(out, text, replace=False)
+    terminal.say(*notes, f"Wrote {out}. Check its columns, then: fedga run {out}")
+
+
+def predict(
+    run: Annotated[Path, Argument(help="A finished run's folder.")],
+    file: Annotated[Path, Argument(help="The rows to predict.")],
+    out: Annotated[Path | None, Option(help="The CSV file to write. Default: print it.")] = None,
+    keep: Annotated[list[str] | None, Option(help="A column to copy, such as an ID.")] = None,
+    encoding: o.Encoding = None,
+    decimal: o.Decimal = None,
+    date_order: o.DateOrder = None,
+    sheet: o.Sheet = None,
+    code: Annotated[Path, Option(help="Where the model factory's module is.")] = Path(),
+) -> None:
+    """Apply a run's preprocessing and model to new rows."""
+    from fedga_secure.config import Spelling
+    from fedga_secure.data.predict import predict
+    from fedga_secure.storage import write_file
+
+    if out:
+        _refuse_existing(out)
+    spelling = Spelling(
+        encoding=encoding or "utf-8-sig", decimal=decimal, date_order=date_order, sheet=sheet
+    )
+    text, notes = predict(run, file, spelling, keep or [], code)
+    terminal.warn(*notes)
+    if out:  # the byte-order mark tells Excel that it is UTF-8
+        write_file(out, text.encode("utf-8" if text.isascii() else "utf-8-sig"), replace=False)
+    else:
+        sys.stdout.write(text)

@@ -1,0 +1,84 @@
+"""Printing. Nothing is read as markup, and control characters in users' text are dropped."""
+
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+_out = Console(markup=False, highlight=False, emoji=False)
+_err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+
+def _clean(text: str) -> str:
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "", text)
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        _out.print(_clean(line), soft_wrap=True)
+
+
+def warn(*lines: str) -> None:
+    for line in lines:
+        _err.print(_clean(line), style="bold yellow", soft_wrap=True)
+
+
+def fail(message: str) -> None:
+    _err.print(f"Error: {_clean(message)}", style="red", soft_wrap=True)
+
+
+def show_log() -> None:
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            (warn if record.levelno >= logging.WARNING else say)(record.getMessage())
+
+    log = logging.getLogger("fedga_secure")
+    log.handlers, log.propagate = [Handler()], False
+    log.setLevel(logging.INFO)
+
+
+def table(cells: Sequence[Sequence[str]]) -> None:
+    shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for title in cells[0]:
+        shown.add_column(_clean(title), overflow="fold")
+    for row in cells[1:]:
+        shown.add_row(*map(_clean, row))
+    _out.print(shown)
+
+
+def facts(pairs: Iterable[tuple[str, str]]) -> None:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for name, value in pairs:
+        grid.add_row(name, _clean(value))
+    _out.print(grid)
+
+
+@contextmanager
+def progress(
+    rounds: int, *, log_lines: bool = False
+) -> Iterator[Callable[[int | None, str], None]]:
+    """Yields update(rounds done, status). With `log_lines`, a log file gets each change too."""
+    status = TextColumn("{task.description}", markup=False)
+    columns = (
+        TextColumn("Round"),
+        MofNCompleteColumn(),
+        BarColumn(24),
+        TimeElapsedColumn(),
+        status,
+    )
+    with Progress(*columns, console=_out, refresh_per_second=4) as bar:
+        task = bar.add_task("", total=rounds)
+
+        def update(done: int | None, text: str) -> None:
+            if log_lines and not _out.is_terminal and text != bar.tasks[0].description:
+                say(text)
+            bar.update(task, completed=done, description=_clean(text))
+
+        yield update

@@ -1,0 +1,146 @@
+"""`fedga run` and `fedga compare`."""
+
+import json
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from fedga_secure.cli import options as o
+from fedga_secure.cli import terminal
+from fedga_secure.errors import ConfigError, CorruptionError, FedGAError
+
+if TYPE_CHECKING:
+    from fedga_secure.protocol.records import RoundRecord
+
+_SETTINGS = ("participants", "rounds", "scheme", "strategy", "seed")
+_DATA = (
+    "target",
+    "ignore",
+    "split",
+    "alpha",
+    "site_column",
+    "encoding",
+    "decimal",
+    "date_order",
+    "sheet",
+)
+
+
+def overrides(given: dict[str, Any]) -> dict[str, Any]:
+    """A command's arguments under the names that they have in a config."""
+    data = {f"data.{name}": given.get(name) for name in _DATA} | {"data.path": given.get("data")}
+    return {name: given.get(name) for name in _SETTINGS} | data
+
+
+def status(record: "RoundRecord") -> str:
+    test = "" if record.test_metric is None else f", test {record.test_metric:.3f}"
+    return f"fitness {record.mean_fitness:.3f}{test}"
+
+
+@contextmanager
+def resumable(out: Path) -> Iterator[None]:
+    """Tell the user how to go on if the run stops early."""
+    try:
+        yield
+    except (KeyboardInterrupt, FedGAError) as error:
+        if (out / "checkpoint" / "state.json").exists() and not isinstance(
+            error, ConfigError | CorruptionError
+        ):
+            terminal.warn(
+                f"To go on, repeat the command with --out {shlex.quote(str(out))} --resume"
+            )
+        raise
+
+
+def run(
+    config: o.ConfigFile = None,
+    data: o.DataPath = None,
+    target: o.Target = None,
+    participants: o.Participants = None,
+    rounds: o.Rounds = None,
+    scheme: Annotated[str | None, Option(help="ckks (default), paillier or plain.")] = None,
+    strategy: Annotated[str | None, Option(help="genetic (default), patent or fedavg.")] = None,
+    seed: o.Seed = None,
+    ignore: o.Ignore = None,
+    split: o.Split = None,
+    alpha: o.Alpha = None,
+    site_column: o.SiteColumn = None,
+    encoding: o.Encoding = None,
+    decimal: o.Decimal = None,
+    date_order: o.DateOrder = None,
+    sheet: o.Sheet = None,
+    out: o.Out = None,
+    resume: o.Resume = False,
+    keys: o.Keys = Path("keys"),
+) -> None:
+    """Train with all parties on this machine. Without data, on handwritten digits."""
+    changes = overrides(locals())
+    from fedga_secure.config import load_config
+    from fedga_secure.runtime.folder import RunFolder, fresh_path
+
+    if resume and out is None:
+        raise ConfigError("--resume needs the run's folder as --out")
+    folder = RunFolder(out := out or fresh_path())
+    if resume and folder.finished:
+        terminal.say(f"The run in {out} is already finished.")
+        return
+    folder.check_usable(resume)
+    remembered = folder.spool / "config.json"
+    earlier = json.loads(remembered.read_bytes()) if resume and remembered.exists() else None
+    settings = load_config(config, changes, earlier)
+
+    from fedga_secure.runtime.job import from_config
+    from fedga_secure.runtime.local import LocalRun, Output
+
+    job = from_config(settings)
+    local = LocalRun(job, settings, device=settings.device)
+    terminal.say(f"{settings.strategy} under {settings.scheme}, {len(job.learners)} participants")
+    terminal.say(*local.notes)
+    terminal.warn(*local.warnings)
+    output = Output(out, resume, keys, {remembered.name: settings.model_dump_json()})
+    with resumable(out), terminal.progress(settings.rounds) as update:
+        result = local.run(output, lambda record: update(record.round, status(record)))
+    terminal.facts([*result.summary.facts(), ("Model, report", str(out))])
+
+
+def compare(
+    config: o.ConfigFile = None,
+    data: o.DataPath = None,
+    target: o.Target = None,
+    schemes: Annotated[
+        list[str] | None, Option("--schemes", "--scheme", help="Default: ckks,plain.")
+    ] = None,
+    strategies: Annotated[
+        list[str] | None, Option("--strategies", "--strategy", help="Default: genetic,fedavg.")
+    ] = None,
+    participants: o.Participants = None,
+    rounds: o.Rounds = None,
+    seed: o.Seed = None,
+    ignore: o.Ignore = None,
+    split: o.Split = None,
+    alpha: o.Alpha = None,
+    site_column: o.SiteColumn = None,
+    out: o.Out = None,
+) -> None:
+    """Run schemes and strategies on the same data, and each participant alone."""
+    changes = overrides(locals())
+    from fedga_secure.config import load_config
+    from fedga_secure.report.pages import comparison_page
+    from fedga_secure.runtime.folder import RunFolder, fresh_path
+    from fedga_secure.storage import write_file
+
+    settings = load_config(config, changes)
+    RunFolder(out := out or fresh_path("compare-")).check_usable(resume=False)
+    from fedga_secure.runtime.compare import compare
+
+    chosen = o.listed(schemes, ["ckks", "plain"]), o.listed(strategies, ["genetic", "fedavg"])
+    comparison = compare(settings, *chosen, terminal.say)
+    write_file(out / "comparison.json", comparison.model_dump_json(indent=1))
+    write_file(out / "report.html", comparison_page(comparison))
+    terminal.table(comparison.runs())
+    terminal.table(comparison.sites())
+    terminal.say(f"Report: {out / 'report.html'}")

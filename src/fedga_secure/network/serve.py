@@ -1,0 +1,54 @@
+"""`fedga serve`: the coordinator's side of a federation."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from fedga_secure.config import Config
+from fedga_secure.keys.identity import Identity
+from fedga_secure.keys.roster import Roster
+from fedga_secure.network.superlink import Endpoint, listening
+from fedga_secure.network.transport import FlowerTransport
+from fedga_secure.protocol.envelope import Agreement
+from fedga_secure.protocol.records import RoundRecord
+from fedga_secure.protocol.server import Server
+from fedga_secure.report.summary import Summary
+from fedga_secure.runtime import advice
+from fedga_secure.runtime.coordinator import coordinate, summarise
+from fedga_secure.runtime.folder import RunFolder
+
+
+def serve(
+    config: Config,
+    identity: Identity,
+    endpoint: Endpoint,
+    out: Path,
+    resume: bool,
+    on_round: Callable[[RoundRecord], object],
+    on_wait: Callable[[str, list[str]], object],
+) -> Summary:
+    start, folder = time.perf_counter(), RunFolder(out)
+    agreement = Agreement(config, Roster.from_section(config.roster))
+    with folder.open(resume) as state:
+        server = Server(identity, agreement, state, spool=folder.spool)
+        transport = FlowerTransport(agreement, folder.spool, on_wait)
+
+        def save(record: RoundRecord | None) -> None:
+            folder.save(server.state, record)
+            if record:
+                on_round(record)
+
+        with listening(transport.link, endpoint):
+            coordinate(server, transport, save)
+        progress, history = server.state.progress, folder.history()
+        summary = summarise(server, history, time.perf_counter() - start)
+        summary.notes = advice.notes(config, len(agreement.roster.participants))
+        if missing := sorted(progress.members.keys() - progress.delivered):
+            save(None)
+            summary.notes.append(
+                f"Not yet delivered to {', '.join(missing)}; serve with --resume once they return."
+            )
+        folder.publish(summary, history)
+        if not missing:
+            folder.finish()
+    return summary
