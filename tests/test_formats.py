@@ -1,0 +1,121 @@
+"""Every stored or sent format: its version 1 sample opens, and damage raises only FedGAError.
+
+The files in samples/ stand for what users have stored. Add to them; never regenerate them.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from fuzzing import attempt, targets
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import ROOT, Seeker, flat, ok, opened, vector
+
+import fedga_secure as fedga
+from fedga_secure.bench.figures import Overhead
+from fedga_secure.config import load_config
+from fedga_secure.keys.folder import KeyFolder
+from fedga_secure.keys.roster import Roster, read_exported
+from fedga_secure.network.parcels import Manifest
+from fedga_secure.protocol import messages
+from fedga_secure.protocol.envelope import verify
+from fedga_secure.report.comparison import Comparison
+from fedga_secure.report.summary import Summary
+from fedga_secure.settings import parse
+
+SAMPLES = ROOT / "tests" / "samples"
+VALUES = [0.5, -1.25, 60.0]
+
+
+@pytest.mark.parametrize("scheme", ["ckks", "paillier", "plain"])
+def test_stored_keys_and_models_open(scheme):
+    key = fedga.Key.load(SAMPLES / f"{scheme}.key", "sample")
+    upload, child = (
+        fedga.EncryptedModel.from_bytes((SAMPLES / f"{scheme}.{form}").read_bytes())
+        for form in ("upload", "child")
+    )
+    (again,) = fedga.ServerKey.load(SAMPLES / f"{scheme}.server-key").mix([upload], [[1]])
+    for encrypted in (upload, child, again):
+        assert flat(opened(key, encrypted, vector(torch.zeros(3)))).tolist() == pytest.approx(
+            VALUES, abs=1e-5
+        )
+
+
+def test_a_stored_identity_roster_and_messages_open():
+    identity = KeyFolder(SAMPLES).load("north", "sample")
+    roster = Roster.from_section(load_config(SAMPLES / "federation.toml", {}).roster)
+    assert (
+        roster.participants["north"] == identity.public == read_exported(SAMPLES / "north.pub")[1]
+    )
+    heads = map(bytes.fromhex, (SAMPLES / "messages.hex").read_text().split())
+    kinds = {type(verify(head, identity.public).body) for head in heads}
+    assert kinds == {
+        *messages.ANSWERS,
+        *messages.ANSWERS.values(),
+        messages.Decline,
+        messages.Sealed,
+    }
+
+
+def test_a_stored_checkpoint_resumes():
+    shutil.copytree(SAMPLES / "stopped", ".", dirs_exist_ok=True)
+    result = fedga.train(
+        vector(torch.zeros(3)), [Seeker()] * 3, rounds=3, out="run", resume=True, keys="vault"
+    )
+    assert [record.round for record in result.history] == [1, 2, 3]
+    assert flat(result.model).min() > 0.7
+
+
+def test_a_stored_model_predicts():
+    assert (
+        ok("predict", SAMPLES / "finished", SAMPLES / "rows.csv")
+        .splitlines()[1]
+        .startswith("2,no,")
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "file"),
+    [
+        (Summary, "finished/summary.json"),
+        (Comparison, "comparison.json"),
+        (Overhead, "bench.json"),
+        (Manifest, "manifest.json"),
+    ],
+)
+def test_stored_records_open_and_later_versions_are_named(kind, file):
+    data = (SAMPLES / file).read_bytes()
+    assert parse(kind, data, file).version == 1
+    with pytest.raises(fedga.FedGAError, match="format version"):
+        parse(kind, json.dumps(json.loads(data) | {"version": 2}).encode(), file)
+
+
+def test_a_model_of_a_later_version_is_named():
+    data = Path(SAMPLES / "plain.upload").read_bytes()
+    with pytest.raises(fedga.FedGAError, match="format version 2"):
+        fedga.EncryptedModel.from_bytes(data[:4] + b"\2" + data[5:])
+
+
+overwrites = st.tuples(
+    st.integers(0, 90) | st.integers(0, 60_000), st.binary(min_size=1, max_size=8)
+).map(lambda edit: (edit[0], len(edit[1]), edit[1]))
+splices = st.tuples(
+    st.integers(0, 2000),
+    st.integers(0, 9),
+    st.text('0189-.e,;"[]{}\n\0é', max_size=9).map(str.encode),
+)
+
+
+@pytest.mark.parametrize("name", targets())
+def test_damage_raises_only_our_errors(name):
+    assert attempt(name, [])
+
+    @settings(max_examples=100)
+    @given(st.lists(overwrites | splices, max_size=3), st.none() | st.none() | st.integers(0, 300))
+    def damaged(edits, cut):
+        attempt(name, edits, cut)
+
+    damaged()
