@@ -65,13 +65,14 @@ def test_a_slow_run_shows_its_estimate_first():
     from fedga_secure.runtime.local import LocalRun
     from fedga_secure.settings import Settings
 
-    job = Job(vector(torch.zeros(10**6)), dict.fromkeys("abc", Seeker()))
+    job = Job(lambda: vector(torch.zeros(10**6)), dict.fromkeys("abc", Seeker()))
     assert " h in all" in LocalRun(job, Settings(scheme="paillier")).warnings[0]
     assert not LocalRun(job, Settings()).warnings
 
 
 def test_help_imports_no_torch():
-    check = "import sys, fedga_secure.cli as c; c.app(['--help'], standalone_mode=False); assert 'torch' not in sys.modules"
+    check = "import sys, fedga_secure.cli as c; c.app(['--help'], standalone_mode=False)"
+    check += "; assert 'torch' not in sys.modules"
     assert "predict" in python("-c", check)
 
 

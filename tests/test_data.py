@@ -87,6 +87,12 @@ SPELLINGS = {
     "month first": lambda r: write_csv(
         "v.csv", [HEADER, *column(r, 4, lambda c: f"3/{c[8:]}/2024")]
     ),
+    "trailing minus": lambda r: write_csv(
+        "v.csv", [HEADER, *column(r, 2, lambda c: c[1:] + "-" if "-" in c else c)]
+    ),
+    "full stops": lambda r: write_csv(
+        "v.csv", [HEADER, *r[:30], *column(r[30:], 5, lambda c: c + ".")]
+    ),
     "xlsx": xlsx,
     "parquet": parquet,
 }

@@ -146,7 +146,7 @@ def test_the_public_port_admits_only_roster_nodes_over_tls(deploy):
     for outsider in (Identity("stranger"), deployment.identities["d"]):
         with pytest.raises(NetworkError, match="revoked, or not in its roster"):
             deployment.connect(outsider)
-    with pytest.raises(NetworkError, match="certificate.*refused"):
+    with pytest.raises(NetworkError, match=r"certificate.*refused"):
         deployment.connect(deployment.identities["a"], trusted=None)
     with pytest.raises(httpx.TransportError):
         httpx.post(f"http://{deployment.address}/v1/fleet/pull-messages", trust_env=False)

@@ -213,7 +213,7 @@ def test_a_stalled_participant_misses_the_deadline_and_comes_back():
 
 
 def test_divergence_everywhere_names_the_tensor():
-    with pytest.raises(QuorumError, match="'weight' reaches.*max_weight"):
+    with pytest.raises(QuorumError, match=r"'weight' reaches.*max_weight"):
         quick(training=SGD.changed(lr=1e5))
 
 

@@ -25,12 +25,12 @@ _OTHER_DATE = re.compile(
 
 def fold(text: str) -> str:
     """Spelling that ignores letter case, spacing and Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", text).strip("\ufeff").casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", text).strip("\ufeff\u200b\0").casefold().split())
 
 
 def label(text: str) -> str | None:
-    """A class or category, with 1, 1.0 and 1,0 alike; None if it is missing."""
-    folded = fold(text)
+    """A class or category, with 1, 1.0 and 1,0 alike, and "yes." as "yes"; None if missing."""
+    folded = fold(text).removesuffix(".")
     return None if folded in _MISSING else re.sub(r"^(-?\d+)[.,]0+$", r"\1", folded)
 
 
@@ -45,7 +45,7 @@ def number(text: str, mark: str) -> float | None:
     if text in _NO_NUMBER:
         return math.nan
     factor = 0.01 if text.endswith("%") else 1
-    text = re.sub(r"^\((.*)\)$", r"-\1", re.sub(r" ?[$€£%] ?", "", text))
+    text = re.sub(r"^\((.*)\)$|^(.*\d)-$", r"-\1\2", re.sub(r" ?[$€£%] ?", "", text))
     if not _NUMBER[mark].fullmatch(text):
         return None
     value = float(re.sub(rf"[^\d\{mark}e+-]", "", text).replace(mark, ".")) * factor

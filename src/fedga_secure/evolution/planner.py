@@ -1,6 +1,6 @@
 """One round of evolution: judge, select, group, cross over, mutate."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,6 +9,7 @@ from fedga_secure.errors import ConfigError, PrivacyError
 from fedga_secure.evolution import grouping, privacy
 from fedga_secure.evolution.breeding import as_parents, breed
 from fedga_secure.evolution.guard import Guard, leading
+from fedga_secure.evolution.membership import Groups, Membership
 from fedga_secure.evolution.population import Group, Mutation, Pool, Population, Report, influence
 from fedga_secure.evolution.strategies import Strategy
 from fedga_secure.evolution.strikes import LIMIT, Strikes, winning_sibling
@@ -27,9 +28,7 @@ MARGIN, WARY_MARGIN = 0.5, 0.05
 class Memory:
     """All that evolution carries from round to round."""
 
-    groups: list[list[str]] = field(default_factory=list)
-    absent: list[str] = field(default_factory=list)  # from the last round
-    stalled: bool = False  # no group was complete in the last round
+    membership: Membership = field(default_factory=Membership)
     ancestors: list[Group] = field(default_factory=lambda: [Group({"": 1}, 1, 0)])
     parents: list[list[float]] = field(default_factory=lambda: [[1.0]])  # candidates x ancestors
     margin: float = 0.0
@@ -76,14 +75,13 @@ class Planner:
         mean_fitness = float(np.mean([report.fitness for report in admitted.values()]))
         stop = self._reason_to_stop(round, mean_fitness)
 
-        before = memory.groups
+        before = memory.membership.as_sets()
         groups = [] if self._spoilt() else self._group(selected, reports, struck, random)
         privacy.check(groups, selected.keys(), self.settings.min_group_size)
         uploads = [name for group in groups for name in group.weights]
         momentum = 0.0 if stop or not groups else self._momentum(round)
-        pool = Pool(
-            round, (*(groups or memory.ancestors),), self.genes, self._siblings(round), random
-        )
+        sources = tuple(groups or memory.ancestors)
+        pool = Pool(round, sources, self.genes, self._siblings(round), random)
         if strategy.watchful:
             wary = round == 1 or memory.strikes.counts or self._spoilt()
             memory.margin = WARY_MARGIN if wary else MARGIN
@@ -93,8 +91,7 @@ class Planner:
             groups=groups,
             recipe=self._breed(pool, groups, reports, momentum, last=bool(stop)),
             left_out=left_out,
-            regrouped=bool(before)
-            and sorted(map(sorted, before)) != sorted(map(sorted, memory.groups)),
+            regrouped=bool(before) and before != memory.membership.as_sets(),
             momentum=momentum,
             mean_fitness=mean_fitness,
             new_best=leader if improved else None,
@@ -168,11 +165,10 @@ class Planner:
     def _spoilt(self) -> bool:
         """The only candidate was ruined, and with it every upload; its parents may not all be."""
         memory = self.memory
-        alone = (
-            len(memory.parents) == 1 < len(memory.ancestors)
-            and self.settings.evolution.siblings_every > 0
-        )
-        return self.strategy.watchful and alone and memory.guard.above_previous > SPOILT
+        if not (self.strategy.watchful and self.settings.evolution.siblings_every):
+            return False
+        had_no_siblings = len(memory.parents) == 1 and len(memory.ancestors) > 1
+        return had_no_siblings and memory.guard.above_previous > SPOILT
 
     def _group(
         self,
@@ -181,33 +177,37 @@ class Planner:
         struck: bool,
         random: np.random.Generator,
     ) -> list[Group]:
-        """Groups stay as they are if they can: comparing rounds across a change reveals more."""
-        memory, strategy, size = self.memory, self.strategy, self.settings.min_group_size
-        standing = {name for group in memory.groups for name in group}
-        absent = standing - reports.keys()
-        complete = [group for group in memory.groups if absent.isdisjoint(group)]
-        lasting = not absent.isdisjoint(memory.absent) or (memory.stalled and not complete)
-        changed = lasting or selected.keys() != standing - absent
         samples = influence(selected)
-        if len(selected) < size:
-            complete = []
-        elif strategy.random_groups:
-            names = list(selected)
-            shuffled = [names[i] for i in random.permutation(len(names))]
-            complete = memory.groups = grouping.split(shuffled, size, strategy.max_groups)
-        elif changed or (struck and not absent):
-            if changed or not memory.strikes.counts:
-                by_size = sorted(samples, key=lambda name: samples[name])
-                memory.groups = grouping.split(by_size, size, strategy.max_groups)
-            if max(memory.strikes.counts.values(), default=0) >= LIMIT // 2:
-                memory.groups = grouping.separate(memory.groups, memory.strikes.counts, random)
-            complete = memory.groups
-        memory.absent, memory.stalled = sorted(absent), not complete
+        new = self._new_groups(samples, reports, struck, random)
+        complete = self.memory.membership.convene(reports, new)
         return [self._weigh({name: samples[name] for name in group}, reports) for group in complete]
+
+    def _new_groups(
+        self,
+        samples: dict[str, float],
+        present: Collection[str],
+        struck: bool,
+        random: np.random.Generator,
+    ) -> Groups | None:
+        """None keeps the standing groups."""
+        membership, strikes = self.memory.membership, self.memory.strikes.counts
+        names, limits = list(samples), (self.settings.min_group_size, self.strategy.max_groups)
+        if len(names) < limits[0]:
+            return []
+        if self.strategy.random_groups:
+            return grouping.split([names[i] for i in random.permutation(len(names))], *limits)
+        fits = membership.still_fits(present, samples)
+        if fits and not (struck and membership.everyone_came(present)):
+            return None
+        groups = membership.groups
+        if not (fits and strikes):
+            groups = grouping.split(sorted(names, key=lambda name: samples[name]), *limits)
+        narrow_down = max(strikes.values(), default=0) >= LIMIT // 2
+        return grouping.separate(groups, strikes, random) if narrow_down else groups
 
     def _weigh(self, samples: dict[str, float], reports: dict[str, Report]) -> Group:
         # The finer these weights, the less of the budget is left for crossover, if it needs any.
-        alone = len(self.memory.groups) == 1 and not self.strategy.momentum
+        alone = len(self.memory.membership.groups) == 1 and not self.strategy.momentum
         weights = grouping.weights_for(samples, 8192 if alone else min(12 * len(samples), 200))
         fitness = np.average(
             [reports[name].fitness for name in weights], weights=[*weights.values()]

@@ -13,9 +13,13 @@ from fedga_secure.genome.layout import MAX_STATISTIC, Layout
 
 
 class Genome:
-    """A view of a module's trainable parameters and floating buffers. Tied tensors count once."""
+    """A view of a module's trainable parameters and floating buffers. Tied tensors count once.
 
-    def __init__(self, model: nn.Module) -> None:
+    A `workspace` may be left half written by a failure, which saves a copy of the model.
+    """
+
+    def __init__(self, model: nn.Module, *, workspace: bool = False) -> None:
+        self._workspace = workspace
         if not isinstance(model, nn.Module):
             raise ConfigError(f"expected a torch.nn.Module, got {type(model).__name__}")
         weights = {name: p for name, p in model.named_parameters() if p.requires_grad}
@@ -69,15 +73,20 @@ class Genome:
     def write(self, chunks: Iterable[Tensor]) -> None:
         """Overwrite the tensors with consecutive chunks; if `chunks` fails, they are untouched."""
         tensors = self.tensors()
-        staged = [torch.empty(tensor.numel(), dtype=tensor.dtype) for tensor in tensors]
+        direct = [self._workspace and tensor.is_contiguous() for tensor in tensors]
+        staged = [
+            tensor.view(-1) if in_place else torch.empty(tensor.numel(), dtype=tensor.dtype)
+            for tensor, in_place in zip(tensors, direct, strict=True)
+        ]
         start = 0
         for chunk in chunks:
             for index, at in list(self._locate(start, start + len(chunk))):
                 length = at.stop - at.start
                 staged[index][at], chunk = chunk[:length], chunk[length:]
                 start += length
-        for tensor, values in zip(tensors, staged, strict=True):
-            tensor.copy_(values.view(tensor.shape))
+        for tensor, values, in_place in zip(tensors, staged, direct, strict=True):
+            if not in_place:
+                tensor.copy_(values.view(tensor.shape))
 
     def _locate(self, start: int, stop: int) -> Iterator[tuple[int, slice]]:
         index = bisect_right(self._starts, start) - 1

@@ -1,6 +1,5 @@
 """`fedga join`: one site's side of a federation."""
 
-import copy
 import shutil
 import time
 from collections.abc import Callable
@@ -42,15 +41,15 @@ class Member:
         self._config, self._identity, self._out, self._spool = config, identity, out, out / "spool"
         agreement = Agreement(config, Roster.from_section(config.roster))
         self._job = job = from_config(config, identity.name)
-        genome = Genome(job.model)
+        self._model = models.to_device(job.build(), config.device)
+        genome = Genome(self._model)
         genome.check(config.max_weight)
         self._limit = max(
             _POOLED_LIMIT,
             MAX_ATTACHMENTS * Header(config.scheme, Form.CHILD, "", genome.layout).size,
         )
-        self._model = models.to_device(copy.deepcopy(job.model), config.device)
         self._vault = Vault(keys, identity.name, identity.passphrase_for("run keys"))
-        site = Site(self._model, lambda: job.model, self._vault, self._spool)
+        site = Site(self._model, job.build, self._vault, self._spool)
         self._participant = Participant(identity, agreement, job.learners[identity.name], site)
         self._last: tuple[bytes, Answer] | None = None
         self._metrics: dict[str, float] | None = None

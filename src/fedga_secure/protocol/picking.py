@@ -24,7 +24,7 @@ class Picker:
 
     def __init__(self, name: str, settings: Settings, learner: Learner, model: nn.Module) -> None:
         self._name, self._seed, self._mode = name, settings.seed, strategy_for(settings).pick
-        self._learner, self._model, self.genome = learner, model, Genome(model)
+        self._learner, self._model, self.genome = learner, model, Genome(model, workspace=True)
         self._seconds: dict[Stage, float] = {}
 
     def assess(self, key: Key, candidates: Sequence[EncryptedModel], margin: float) -> Scores:

@@ -1,6 +1,5 @@
 """Schemes and strategies side by side, on the same data, splits and seed."""
 
-import copy
 from collections.abc import Callable, Iterable
 
 import torch
@@ -41,7 +40,7 @@ def compare(
 def _alone(job: Job, config: Config) -> float:
     """The same number of rounds on one site's data, keeping its best model by held-out loss."""
     (learner,) = job.learners.values()
-    model = models.to_device(copy.deepcopy(job.model), config.device)
+    model = models.to_device(job.build(), config.device)
     assert job.test
     outcomes = []
     with torch.random.fork_rng(devices=[]):

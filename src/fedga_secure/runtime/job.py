@@ -23,7 +23,7 @@ Sites = Sequence[Any] | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Job:
-    model: nn.Module  # never changed
+    build: Callable[[], nn.Module]  # gives a new copy of the initial model
     learners: Mapping[str, Learner]
     test: Callable[[nn.Module], float] | None = None
     notes: list[str] = field(default_factory=list)
@@ -37,7 +37,7 @@ class Job:
 
     def alone(self, name: str) -> "Job":
         """The job as one participant would do it by itself."""
-        return Job(self.model, {name: self.learners[name]}, self.test)
+        return Job(self.build, {name: self.learners[name]}, self.test)
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class RowJob(Job):
     @classmethod
     def of(
         cls,
-        model: nn.Module,
+        build: Callable[[], nn.Module],
         learners: Mapping[str, RowLearner],
         rows: Rows | None,
         notes: list[str],
@@ -57,7 +57,7 @@ class RowJob(Job):
             assert rows
             return metrics.headline(job.scaling.predict(model, rows.x), rows.y)
 
-        job = cls(model, learners, test if rows else None, notes, rows)
+        job = cls(build, learners, test if rows else None, notes, rows)
         return job
 
     @property
@@ -74,7 +74,7 @@ class RowJob(Job):
     def alone(self, name: str) -> "RowJob":
         learner = self.learners[name]
         learner.prepare(learner.tally())
-        return RowJob.of(self.model, {name: learner}, self.test_rows, [])
+        return RowJob.of(self.build, {name: learner}, self.test_rows, [])
 
 
 def _named(sites: Sites, what: str) -> dict[str, Any]:
@@ -86,7 +86,7 @@ def _named(sites: Sites, what: str) -> dict[str, Any]:
 
 
 def from_datasets(
-    model: nn.Module,
+    build: Callable[[], nn.Module],
     settings: Settings,
     sites: Sites,
     validation: Sites | None = None,
@@ -118,11 +118,11 @@ def from_datasets(
     if problems:
         raise DataError(bullets("some sites' data cannot be used", problems))
     if test is None or callable(test):
-        return Job(model, learners, test)
+        return Job(build, learners, test)
     scored = partial(
         trainer.score, data=Samples(test, collate_fn), training=training, objective=objective
     )
-    return Job(model, learners, lambda model: scored(model).fitness)
+    return Job(build, learners, lambda model: scored(model).fitness)
 
 
 def from_config(config: Config, site: str | None = None) -> Job:
@@ -131,9 +131,9 @@ def from_config(config: Config, site: str | None = None) -> Job:
         return _from_factories(config, config.data.factory, site)
     loaded = sources.load(config)
     shape, outputs = preprocessing.input_shape(loaded.schema), len(loaded.schema.classes) or 1
-    model = models.build(config.model, config.folder, config.seed, shape, outputs)
+    build = partial(models.build, config.model, config.folder, config.seed, shape, outputs)
     learners = {n: RowLearner(n, rows, config, loaded.schema) for n, rows in loaded.sites.items()}
-    return RowJob.of(model, learners, loaded.test, loaded.notes)
+    return RowJob.of(build, learners, loaded.test, loaded.notes)
 
 
 def _from_factories(config: Config, factory: str, site: str | None) -> Job:
@@ -144,7 +144,9 @@ def _from_factories(config: Config, factory: str, site: str | None) -> Job:
     known = {"sites", "validation", "test", "loss", "metric", "collate_fn"}
     if unknown := options.keys() - known:
         raise ConfigError(f"{factory} returned {unknown.pop()!r}; known are {sorted(known)}")
-    job = from_datasets(models.build(config.model, config.folder, config.seed), config, **options)
+    job = from_datasets(
+        partial(models.build, config.model, config.folder, config.seed), config, **options
+    )
     if site and site not in job.learners:
         raise ConfigError(f"{factory} returned no data for {site!r}")
     return job.alone(site) if site else job

@@ -1,7 +1,9 @@
 """`fedga.train`."""
 
+import copy
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +73,9 @@ def train(
     if selection:
         chosen = replace(chosen, select=selection, reason="not selected")
     chosen = replace(chosen, cross=crossover or chosen.cross, mutate=mutation or chosen.mutate)
-    job = from_datasets(model, settings, sites, validation, test, loss, metric, collate_fn)
+    job = from_datasets(
+        partial(copy.deepcopy, model), settings, sites, validation, test, loss, metric, collate_fn
+    )
     run = LocalRun(job, settings, strategy=chosen, device=device)
     for warning in run.warnings:
         log.warning(warning)

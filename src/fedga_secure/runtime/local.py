@@ -105,10 +105,12 @@ class LocalRun:
         self._identities = {name: Identity(name) for name in job.learners}
         members = {name: identity.public for name, identity in self._identities.items()}
         self._agreement = Agreement(settings, Roster(self._server_identity.public, members))
-        genome = Genome(job.model)
+        model = job.build()
+        genome = Genome(model)
         genome.check(settings.max_weight)
         self._layout = genome.layout
-        self._model = models.to_device(copy.deepcopy(job.model), device)
+        self._home = genome.tensors()[0].device
+        self._model = models.to_device(model, device)
         self.warnings = advice.warnings(settings, self._layout, len(members))
         self.notes = job.notes + advice.notes(settings, len(members))
 
@@ -143,7 +145,7 @@ class LocalRun:
                 if record and on_round:
                     on_round(record)
 
-            site = Site(self._model, lambda: self._job.model, vault, spool)
+            site = Site(self._model, self._job.build, vault, spool)
             model, picks = self._release(self._train(server, site, save))
             summary = summarise(server, history, time.perf_counter() - start)
             summary.metrics, summary.notes = self._job.metrics(model), self.notes
@@ -152,9 +154,11 @@ class LocalRun:
                 folder.publish(summary, history)
                 folder.finish()
             vault.forget(server.state.progress.run)
-        home = next(self._job.model.parameters(), torch.empty(0)).device
         return Result(
-            model.to(home), {n: pick.to(home) for n, pick in picks.items()}, history, summary
+            model.to(self._home),
+            {n: pick.to(self._home) for n, pick in picks.items()},
+            history,
+            summary,
         )
 
     def _train(
