@@ -1,6 +1,7 @@
 import copy
 import functools
 import struct
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from fedga_secure.errors import CorruptionError
 from fedga_secure.genome.layout import GENE_SIZE
 from fedga_secure.recipe import Recipe, quantise
 from fedga_secure.schemes import seal
+from fedga_secure.schemes.engine import Form
 from fedga_secure.schemes.wire import EncryptedModel
 from fedga_secure.storage import Blob
 
@@ -187,10 +189,38 @@ def test_release_noise_is_fresh_small_and_not_seeded():
 def test_a_download_keeps_the_second_polynomial_whole():
     key = cached_key("ckks")
     engine, upload = key.server_key().engine, key.encrypt(vector([1.0]))
-    cipher = engine.load(upload.genes(range(1)).read(), False, upload.header.form)
-    form = type(upload.header.form).CHILD
-    again = engine.load(engine.dump(cipher, False, form), False, form)
-    assert np.array_equal(seal.export(cipher, 2, 1)[0][1], seal.export(again, 2, 1)[0][1])
+    cipher = engine.load(upload.genes(range(1)).read(), False, Form.UPLOAD)
+    sent = engine.unpack(engine.dump(cipher, False, Form.CHILD), False, Form.CHILD)
+    assert sent[1].tolist() == [cipher[seal.DEGREE + at] for at in range(seal.DEGREE)]
+
+
+def test_an_upload_is_seals_own_ciphertext_and_hides_its_values():
+    key = cached_key("ckks")
+    record = key.encrypt(vector(torch.zeros(GENE_SIZE))).genes(range(1)).read()
+    first = key.server_key().engine.unpack(record, False, Form.UPLOAD)[0]
+    spread = seal.scratch().transform(first, inverse=True) / seal.MODULI[0]
+    assert np.histogram(spread, 8, (0, 1))[0].min() > 400  # uniform, although the model is zero
+    own = next(key._engine.decrypt(iter([record]), False, Form.UPLOAD))[2:] * 2**33
+    assert own.std() == pytest.approx(3.2, rel=0.1)  # SEAL's error distribution
+    other = next(fedga.generate_key()._engine.decrypt(iter([record]), False, Form.UPLOAD))
+    assert other.std() > 1e5
+
+
+@pytest.mark.parametrize("scheme", ["ckks", "paillier"])
+def test_one_overflowing_value_is_caught(scheme, monkeypatch):
+    monkeypatch.setattr("fedga_secure.genome.model.Genome.check", lambda *_: None)
+    values = torch.zeros(GENE_SIZE if scheme == "ckks" else 50)
+    values[7] = 150
+    with pytest.raises(CorruptionError):
+        mixed(fedga.generate_key(scheme), [vector(values)], [[1]])
+
+
+def test_threads_can_share_a_key():
+    key, models = cached_key("ckks"), [vector(torch.randn(30_000)) for _ in range(8)]
+    with ThreadPoolExecutor(4) as threads:
+        results = threads.map(lambda model: mixed(key, [model], [[1]])[0], models)
+    for model, result in zip(models, results, strict=True):
+        assert torch.allclose(flat(result), flat(model), atol=1e-5)
 
 
 def test_ckks_without_in_memory_files(monkeypatch, tmp_path):
@@ -199,9 +229,9 @@ def test_ckks_without_in_memory_files(monkeypatch, tmp_path):
     monkeypatch.setattr(seal, "_local", type(seal._local)())
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     key, model = fedga.generate_key(), vector(torch.randn(9))
-    assert not list(tmp_path.iterdir())
     assert torch.allclose(flat(mixed(key, [model], [[1]])[0]), flat(model), atol=1e-5)
-    assert len(list(tmp_path.iterdir())) == 1
+    (scratch,) = tmp_path.iterdir()
+    assert key.material.secret[:7] not in scratch.read_bytes()
 
 
 class Awkward(nn.Module):

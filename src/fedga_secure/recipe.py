@@ -5,6 +5,7 @@ sums kept from the round before. The receiver divides by the child's total weigh
 weights add up to exactly 1, and every scheme uses the very same ones.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -88,10 +89,16 @@ def from_matrix(weights: ArrayLike, uploads: int) -> Recipe:
         )
     check_rows(rows)
     exact = np.array([closest_fractions(row) for row in rows])
+    # Uploads that have the same weight in every child need only be added up once.
+    alike: dict[tuple[int, ...], dict[int, int]] = defaultdict(dict)
+    for index, column in enumerate(exact.T.tolist()):
+        if any(column):
+            alike[tuple(column)][index] = 1
+    multipliers = np.array(list(alike)).T
     return Recipe(
-        groups=[{index: 1} for index in range(uploads)],
-        totals=np.ones(uploads, np.int64),
-        weights=exact[:, None, :],
-        averages=exact.clip(min=0),
+        groups=list(alike.values()),
+        totals=np.array([len(group) for group in alike.values()]),
+        weights=multipliers[:, None, :],
+        averages=multipliers.clip(min=0),
         noise=np.zeros((len(rows), 1)),
     )

@@ -26,7 +26,7 @@ def winning_sibling(
 
     def is_clear(k: int) -> bool:
         others = gains[[name not in omitted[k] for name in reports], k]
-        return means[k] > needed and np.count_nonzero(others > 0) >= MAJORITY * len(others)
+        return means[k] > needed and int((others > 0).sum()) >= MAJORITY * len(others)
 
     return max(filter(is_clear, means), key=lambda k: means[k], default=None)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-GENE_SIZE = 4094  # one CKKS ciphertext, less the slot that holds the check value
+GENE_SIZE = 4094  # one CKKS ciphertext, less two check values
 MAX_VALUES = 4_000_000_000
 MAX_STATISTIC = 2.0**33
 

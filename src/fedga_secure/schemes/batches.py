@@ -1,33 +1,41 @@
 """Encrypting, mixing and decrypting a run of genes, written once for all schemes."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedga_secure.errors import CorruptionError, FormatError
-from fedga_secure.genome.layout import Gene
+from fedga_secure.genome.layout import GENE_SIZE, Gene
 from fedga_secure.recipe import BUDGET, Floats, Recipe
 from fedga_secure.schemes.engine import Cipher, Engine, Form
 from fedga_secure.schemes.wire import CHECK_VALUES, TOTAL, Header
 from fedga_secure.storage import Blob, Buffer
 
-
-def _check_values(gene: Gene) -> Floats:
-    """Weights sum to 1, so these come back unchanged unless something overflowed or was swapped."""
-    value = 0.25 + gene.number * 0.618034 % 0.5
-    return np.array([value, -value])
+_PROBE = (1 + np.arange(GENE_SIZE) * 0.618034 % 1) / (2 * GENE_SIZE)
 
 
-def _records(header: Header, genes: range, blob: Blob) -> Iterator[tuple[Gene, Buffer]]:
-    data, at = blob.read(), 0
-    sizes: dict[int, int] = {}
-    for gene in map(header.layout.gene, genes):
-        if gene.size not in sizes:
-            sizes[gene.size] = header.record_size(gene.size, gene.wide)
-        yield gene, data[at : (at := at + sizes[gene.size])]
+def _with_checks(gene: Gene, values: NDArray[Any], weight: float = 1) -> Floats:
+    """Put two check values first: a constant, and a weighted mean of the values.
+
+    Mixing is linear and its weights sum to 1, so both still hold afterwards, unless a value
+    overflowed, a gene was swapped, or the key is another.
+    """
+    checked = np.empty(CHECK_VALUES + gene.size)
+    checked[CHECK_VALUES:] = values
+    checked[0] = weight * (0.25 + gene.number * 0.618034 % 0.5)
+    checked[1] = checked[CHECK_VALUES:] @ _PROBE[: gene.size]
+    return checked
+
+
+def _records(header: Header, genes: range, blob: Blob) -> Iterator[Buffer]:
+    """Only the last gene of a run can be shorter than the first."""
+    first, data = header.layout.gene(genes[0]), blob.read()
+    size = header.record_size(first.size, first.wide)
+    return (data[at : at + size] for at in range(0, len(data), size))
 
 
 def encrypt(engine: Engine[Any], header: Header, genes: range, values: NDArray[Any]) -> bytes:
@@ -35,7 +43,7 @@ def encrypt(engine: Engine[Any], header: Header, genes: range, values: NDArray[A
     records = []
     for gene in map(header.layout.gene, genes):
         own = values[gene.start - first :][: gene.size]
-        records.append(engine.encrypt(np.concatenate([_check_values(gene), own]), gene.wide))
+        records.append(engine.encrypt(_with_checks(gene, own), gene.wide))
     return b"".join(records)
 
 
@@ -44,16 +52,18 @@ def decrypt(
 ) -> NDArray[Any]:
     first, stop = header.layout.span(genes)
     result = np.empty(stop - first, dtype)
-    for gene, record in _records(header, genes, blob):
-        total = 1
-        if header.form is Form.CHILD:
-            (total,), record = TOTAL.unpack_from(record), record[TOTAL.size :]
-            if not 0 < total <= BUDGET:
-                raise FormatError("a gene's total weight is out of range")
-        cipher = engine.load(record, gene.wide, header.form, total)
-        values = engine.decrypt(cipher, CHECK_VALUES + gene.size, gene.wide, total)
-        tolerance = 1e-4 if gene.wide else 1e-5 * max(1, engine.max_weight / 64)
-        if not np.abs(values[:CHECK_VALUES] - _check_values(gene)).max() <= tolerance:
+    records, totals = list(_records(header, genes, blob)), [1] * len(genes)
+    if header.form is Form.CHILD:
+        totals = [TOTAL.unpack_from(record)[0] for record in records]
+        records = [record[TOTAL.size :] for record in records]
+    if not 0 < min(totals) <= max(totals) <= BUDGET:
+        raise FormatError("a gene's total weight is out of range")
+    opened = engine.decrypt(iter(records), header.layout.gene(genes[0]).wide, header.form)
+    for gene, total, padded in zip(map(header.layout.gene, genes), totals, opened, strict=True):
+        values = padded[: CHECK_VALUES + gene.size] * (1 / total)
+        expected = _with_checks(gene, values[CHECK_VALUES:])
+        tolerance = 1e-3 if gene.wide else 1e-4 * max(1, engine.max_weight / 64)
+        if not abs(values[0] - expected[0]) + abs(values[1] - expected[1]) <= tolerance:
             raise CorruptionError(
                 "a ciphertext is damaged, overflowed or was made with another key. "
                 "This key is now retired: generate a new one"
@@ -63,8 +73,8 @@ def decrypt(
 
 
 def check(engine: Engine[Any], header: Header, genes: range, blob: Blob) -> None:
-    for gene, record in _records(header, genes, blob):
-        engine.unpack(record, gene.wide, header.form)
+    for record in _records(header, genes, blob):
+        engine.unpack(record, header.layout.gene(genes[0]).wide, header.form)
 
 
 def mix(
@@ -74,52 +84,49 @@ def mix(
 
     `parts` holds the uploads, then the ancestors. `recipe` has been cut down to these genes.
     """
-    uploads = len(parts) - (len(recipe.totals) - len(recipe.groups))
     outputs: dict[int, list[bytes]] = defaultdict(list)
     streams = [_records(header, genes, blob) for header, blob in parts]
-    for position, records in enumerate(zip(*streams, strict=True)):
-        gene = records[0][0]
-        wide = gene.wide
+    forms = [header.form for header, _ in parts]
+    ancestors = range(len(parts) - len(recipe.totals) + len(recipe.groups), len(parts))
+    sums = [*recipe.groups, *({index: 1} for index in ancestors)]
+    for position, gene in enumerate(map(parts[0][0].layout.gene, genes)):
+        wide, records = gene.wide, [next(stream) for stream in streams]
         rows = recipe.averages if wide else recipe.weights[:, position % recipe.weights.shape[1]]
-        pool: list[Any] = []
-        for slot, used in enumerate(map(any, rows.T.tolist())):
-            if slot >= len(recipe.groups):
-                record = records[uploads + slot - len(recipe.groups)][1]
-                pool.append(engine.load(record, wide, parts[uploads][0].form) if used else None)
-            elif used or keep:
-                group = recipe.groups[slot]
-                members = (engine.load(records[index][1], wide, Form.UPLOAD) for index in group)
-                pool.append(_combine(engine, group.values(), members, wide))
-            else:
-                pool.append(None)
+        load = partial(_load, engine, records, forms, wide)
+        pool = [_combine(engine, members, load, wide) for members in sums]
         for child, row in enumerate(rows):
-            cipher, total = _combine(engine, row.tolist(), pool, wide), int(row @ recipe.totals)
+            cipher = _combine(engine, dict(enumerate(row.tolist())), pool.__getitem__, wide)
+            total = int(row @ recipe.totals)
             if not wide and (spread := recipe.noise[child, position % recipe.noise.shape[1]]):
                 random = np.random.default_rng([recipe.seed, child, gene.number])
-                noise = np.append(np.zeros(CHECK_VALUES), random.normal(0, spread, gene.size))
-                cipher = engine.shift(cipher, noise, total)
+                noise = _with_checks(gene, random.normal(0, spread, gene.size), weight=0)
+                cipher = engine.shift(cipher, noise * total)
             outputs[child] += TOTAL.pack(total), engine.dump(cipher, wide, Form.CHILD)
         for slot in range(len(recipe.groups) * keep):
             outputs[len(rows) + slot].append(engine.dump(pool[slot], wide, Form.SUM))
     return [b"".join(records) for records in outputs.values()]
 
 
+def _load(
+    engine: Engine[Cipher], records: list[Buffer], forms: list[Form], wide: bool, at: int
+) -> Cipher:
+    return engine.load(records[at], wide, forms[at])
+
+
 def _combine(
-    engine: Engine[Cipher], weights: Iterable[int], ciphers: Iterable[Cipher], wide: bool
+    engine: Engine[Cipher], weights: dict[int, int], fetch: Callable[[int], Cipher], wide: bool
 ) -> Cipher:
     """A weighted sum, with one multiplication for each distinct weight other than 1."""
-    alike: dict[int, list[Cipher]] = defaultdict(list)
-    for weight, cipher in zip(weights, ciphers, strict=True):
+    alike: dict[int, list[int]] = defaultdict(list)
+    for index, weight in weights.items():
         if weight:
-            alike[weight].append(cipher)
+            alike[weight].append(index)
 
-    def add(terms: list[Cipher]) -> Cipher:
-        return engine.add(terms) if len(terms) > 1 else terms[0]
+    def term(weight: int) -> Cipher:
+        ciphers = map(fetch, alike[weight])
+        cipher = engine.add(next(ciphers), ciphers)
+        return cipher if weight == 1 else engine.multiply(cipher, weight, wide)
 
     # Positive weights go first, so that no partial sum is x - x, which SEAL refuses.
-    return add(
-        [
-            add(terms) if weight == 1 else engine.multiply(add(terms), weight, wide)
-            for weight, terms in sorted(alike.items(), key=lambda item: -item[0])
-        ]
-    )
+    terms = map(term, sorted(alike, reverse=True))
+    return engine.add(next(terms), terms)

@@ -1,10 +1,14 @@
 """CKKS by Microsoft SEAL, tuned for one job: integer-weighted sums.
 
 With no product of ciphertexts there is no rescaling and no evaluation key, and one 56-bit modulus
-is enough: a sign, 21.5 bits for a value times its weights, and a scale of 2^33.
+is enough: a sign, 22 bits for a value times its weights, and a scale of 2^33. Nor are slots needed,
+so weights are packed straight into the polynomial's coefficients. The few wide genes take two
+moduli and SEAL's slot encoder.
 """
 
-from functools import cached_property, lru_cache
+from collections.abc import Iterable, Iterator
+from functools import cache, cached_property, lru_cache
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +22,9 @@ from fedga_secure.schemes.seal import DEGREE, MODULI, SEED_SIZE, Words
 from fedga_secure.storage import Buffer
 
 _WIDTHS = (7, 5, 2)  # bytes per coefficient, for each modulus
-_DROPPED_BITS = 16
+_MODULUS = MODULI[0]
+_WIDE_SCALE = 2.0**40
+_DROPPED_BITS = 24
 
 
 def _widths(wide: bool, form: Form) -> tuple[int, ...]:
@@ -26,48 +32,53 @@ def _widths(wide: bool, form: Form) -> tuple[int, ...]:
     polynomial = _WIDTHS[: 1 + wide]
     if form is Form.UPLOAD:
         return polynomial  # the second polynomial travels as a seed
-    return (5, 7) if _is_shortened(wide, form) else polynomial * 2
+    return (7 - _DROPPED_BITS // 8, 7) if _is_shortened(wide, form) else polynomial * 2
 
 
 def _is_shortened(wide: bool, form: Form) -> bool:
-    """The low bits of a child's first polynomial are only noise, and are not sent.
+    """A child's first polynomial is sent out of NTT form, without bits below float32's precision.
 
-    The second polynomial must stay whole: an error there is multiplied by the secret key, and can
-    be solved for the key from a published model.
+    The second must stay whole: an error there is multiplied by the secret key, and can be solved
+    for the key from a published model.
     """
     return form is Form.CHILD and not wide
 
 
-def _pack(rows: Words, widths: tuple[int, ...]) -> bytes:
+def _pack(rows: Any, widths: tuple[int, ...], tail: bytes = b"") -> bytes:
     views = (np.ndarray(DEGREE, f"V{w}", row, 0, 8) for row, w in zip(rows, widths, strict=True))
-    return b"".join([view.tobytes() for view in views])
+    return b"".join([*(view.tobytes() for view in views), tail])
 
 
-def _unpack(data: Buffer, widths: tuple[int, ...], moduli: int) -> Words:
-    rows, at = np.empty((len(widths), DEGREE), "<u8"), 0
-    padded = b"".join([data, bytes(8)])  # each coefficient is read as 8 bytes, then masked
-    for index, (row, width) in enumerate(zip(rows, widths, strict=True)):
-        np.bitwise_and(np.ndarray(DEGREE, "<u8", padded, at, width), 256**width - 1, out=row)
-        if row.max() >= MODULI[index % moduli]:
+def _unpack(data: Buffer, widths: tuple[int, ...], moduli: int, into: Words | None = None) -> Words:
+    rows, at = np.empty((len(widths), DEGREE), np.uint64) if into is None else into, 0
+    if len(data) == sum(widths) * DEGREE:  # each coefficient is read as 8 bytes, then masked
+        data = b"".join([data, bytes(8)])
+    for index, width in enumerate(widths):
+        row = rows[index]
+        row[:] = np.ndarray(DEGREE, "<u8", data, at, width)
+        row &= 256**width - 1
+        if row[row.argmax()] >= MODULI[index % moduli]:
             raise FormatError("a CKKS coefficient is out of range")
         at += width * DEGREE
     return rows
 
 
-@lru_cache(maxsize=1)
+@cache
 def _tools() -> tuple[Any, Any]:
     return sealapi.CKKSEncoder(seal.context()), sealapi.Evaluator(seal.context())
 
 
-@lru_cache(maxsize=256)
-def _constant(value: int, wide: bool) -> Any:
+def _constant(value: float, wide: bool, scale: float) -> Any:
     plain = sealapi.Plaintext()
-    _tools()[0].encode(float(value), seal.level(1 + wide), 1.0, plain)
+    _tools()[0].encode(float(value), seal.level(1 + wide), scale, plain)
     return plain
 
 
+_factor = lru_cache(maxsize=256)(_constant)
+
+
 class Ckks(Engine[Any]):
-    encrypting_seconds = 1.5e-7
+    encrypting_seconds = 1.3e-7
     mixing_seconds = 4e-8
     approximate = True
 
@@ -77,6 +88,7 @@ class Ckks(Engine[Any]):
             if len(secret) != sum(_WIDTHS) * DEGREE:
                 raise FormatError("a CKKS key has the wrong length")
             self._key_rows = _unpack(secret, _WIDTHS, len(MODULI))
+        self._scale = 2.0**39 / max_weight
         self._encoder, self._evaluator = _tools()
 
     @classmethod
@@ -92,66 +104,85 @@ class Ckks(Engine[Any]):
     def size(count: int, wide: bool, form: Form) -> int:
         return sum(_widths(wide, form)) * DEGREE + SEED_SIZE * (form is Form.UPLOAD)
 
-    def _scale(self, wide: bool) -> float:
-        return 2.0**40 if wide else 2.0**39 / self.max_weight
-
-    def _encode(self, values: Floats, wide: bool, scale: float) -> Any:
-        if len(values) % 2:
-            values = np.append(values, 0.0)
-        plain = sealapi.Plaintext()
-        self._encoder.encode(values.view(complex).tolist(), seal.level(1 + wide), scale, plain)
+    def _encode(self, values: Floats, wide: bool) -> Any:
+        padded = np.zeros(DEGREE)
+        padded[: len(values)] = values
+        plain = _constant(0, wide, self._scale)
+        if wide:
+            self._encoder.encode(padded.view(complex).tolist(), seal.level(2), _WIDE_SCALE, plain)
+        else:
+            fixed = np.rint(padded * self._scale).astype(np.int64)
+            fixed += fixed >> 63 & _MODULUS  # negative values wrap around
+            seal.coefficients(plain, 1)[:] = seal.scratch().transform(fixed.view(np.uint64))
         return plain
 
     def encrypt(self, values: Floats, wide: bool) -> bytes:
-        plain = self._encode(values, wide, self._scale(wide))
-        rows, seed = seal.export(self._secret_tools[0].encrypt_symmetric(plain), 1, 1 + wide)
-        return _pack(rows, _widths(wide, Form.UPLOAD)) + seed
+        seeded = self._secret_tools[0].encrypt_symmetric(self._encode(values, wide))
+        rows, seed = seal.seeded_parts(seeded, 1 + wide)
+        return _pack(rows, _widths(wide, Form.UPLOAD), seed)
 
-    def decrypt(self, cipher: Any, count: int, wide: bool, total: int) -> Floats:
+    def decrypt(self, records: Iterator[Buffer], wide: bool, form: Form) -> Iterator[Floats]:
+        while pair := [self._open(record, wide, form) for record in islice(records, 2)]:
+            if wide:
+                yield from (np.array(self._encoder.decode_complex(p)).view(float) for p, _ in pair)
+                continue
+            # SEAL transforms two polynomials at a time, whether or not both are wanted.
+            spectra = [seal.coefficients(plain, 1)[0] for plain, _ in pair]
+            fixed = seal.scratch().transform(*spectra, inverse=True).view(np.int64)
+            for row, (_, pending) in zip(fixed, pair, strict=True):
+                row += pending
+            fixed -= (fixed + _MODULUS // 2) // _MODULUS * _MODULUS  # the residue nearest to zero
+            yield from fixed * (1 / self._scale)
+
+    def _open(self, data: Buffer, wide: bool, form: Form) -> tuple[Any, Any]:
+        """SEAL's decryption, and what is still to be added to it outside NTT form.
+
+        Decryption is c0 + c1 * key. Adding a shortened c0 afterwards saves transforming it.
+        """
+        if _is_shortened(wide, form):
+            cipher = seal.scratch().cipher
+            rows = _unpack(data, _widths(wide, form), 1, into=seal.coefficients(cipher, 2))
+            if not rows[1].any():
+                raise FormatError("a CKKS ciphertext is not encrypted")
+            pending, rows[0] = rows[0].view(np.int64) << _DROPPED_BITS, 0
+        else:
+            cipher, pending = self.load(data, wide, form), np.zeros(1, np.int64)
         plain = sealapi.Plaintext()
         self._secret_tools[1].decrypt(cipher, plain)
-        slots = np.fromiter(self._encoder.decode_complex(plain), complex, (count + 1) // 2)
-        return slots.view(np.float64)[:count]
+        return plain, pending
 
     def unpack(self, data: Buffer, wide: bool, form: Form) -> Words:
-        rows = _unpack(data, _widths(wide, form), 1 + wide)
-        if _is_shortened(wide, form):
-            np.minimum(rows[0] << _DROPPED_BITS, MODULI[0] - 1, out=rows[0])
-        return rows
+        return _unpack(data, _widths(wide, form), 1 + wide)
 
-    def load(self, data: Buffer, wide: bool, form: Form, total: int = 1) -> Any:
-        rows, shortened = self.unpack(data, wide, form), _is_shortened(wide, form)
-        seed = bytes(data[-SEED_SIZE:]) if form is Form.UPLOAD else None
-        if seed is None and not rows[1 + wide :].any():
-            raise FormatError("a CKKS ciphertext is not encrypted")
-        cipher = seal.build(rows, 1 + wide, self._scale(wide) * total, ntt=not shortened, seed=seed)
-        if shortened:
-            self._evaluator.transform_to_ntt_inplace(cipher)
+    def load(self, data: Buffer, wide: bool, form: Form) -> Any:
+        seed = data[-SEED_SIZE:] if form is Form.UPLOAD else b""
+        cipher = seal.scratch().ciphertext(1 + wide, _WIDE_SCALE if wide else self._scale, seed)
+        _unpack(data, _widths(wide, form), 1 + wide, into=seal.coefficients(cipher, 2 + 2 * wide))
         return cipher
 
     def dump(self, cipher: Any, wide: bool, form: Form) -> bytes:
-        if not _is_shortened(wide, form):
-            return _pack(seal.export(cipher, 2, 1 + wide)[0], _widths(wide, form))
-        coefficients = sealapi.Ciphertext()
-        self._evaluator.transform_from_ntt(cipher, coefficients)
-        rows = seal.export(coefficients, 2, 1)[0].copy()
-        rows[0] += 1 << _DROPPED_BITS - 1
-        rows[0] >>= _DROPPED_BITS
+        rows: Any = seal.coefficients(cipher, 2 + 2 * wide)
+        if _is_shortened(wide, form):
+            (first,) = seal.scratch().transform(rows[0], inverse=True)
+            # Rounding up from just under the modulus overflows the field, to zero: nearly the same.
+            rows = (first + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS, rows[1]
         return _pack(rows, _widths(wide, form))
 
-    def add(self, ciphers: list[Any]) -> Any:
-        result = sealapi.Ciphertext()
-        self._evaluator.add(ciphers[0], ciphers[1], result)
-        for cipher in ciphers[2:]:
-            self._evaluator.add_inplace(result, cipher)
+    def add(self, first: Any, others: Iterable[Any]) -> Any:
+        result = first
+        for cipher in others:
+            if result is first:
+                self._evaluator.add(first, cipher, result := sealapi.Ciphertext())
+            else:
+                self._evaluator.add_inplace(result, cipher)
         return result
 
     def multiply(self, cipher: Any, factor: int, wide: bool) -> Any:
         result = sealapi.Ciphertext()
-        self._evaluator.multiply_plain(cipher, _constant(factor, wide), result)
+        self._evaluator.multiply_plain(cipher, _factor(factor, wide, 1.0), result)
         return result
 
-    def shift(self, cipher: Any, values: Floats, total: int) -> Any:
+    def shift(self, cipher: Any, values: Floats) -> Any:
         result = sealapi.Ciphertext()
-        self._evaluator.add_plain(cipher, self._encode(values * total, False, cipher.scale), result)
+        self._evaluator.add_plain(cipher, self._encode(values, False), result)
         return result

@@ -1,6 +1,7 @@
 """What a scheme must provide: a few operations on one gene."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from functools import lru_cache
 from importlib import import_module
@@ -24,8 +25,7 @@ class Form(IntEnum):
 class Engine(ABC, Generic[Cipher]):
     """Holds one key. Without `secret` it can compute on ciphertexts, but not make or open them.
 
-    `wide` picks the range: statistics up to 2^33 instead of weights up to `max_weight`. `total` is
-    the sum of the integer weights that a ciphertext's values have been multiplied by.
+    `wide` picks the range: statistics up to 2^33 instead of weights up to `max_weight`.
     """
 
     # Rough times per value, which decide when worker processes pay off.
@@ -49,13 +49,14 @@ class Engine(ABC, Generic[Cipher]):
     def encrypt(self, values: Floats, wide: bool) -> bytes: ...
 
     @abstractmethod
-    def decrypt(self, cipher: Cipher, count: int, wide: bool, total: int) -> Floats: ...
+    def decrypt(self, records: Iterator[Buffer], wide: bool, form: Form) -> Iterator[Floats]:
+        """Each record's values, perhaps with padding after them."""
 
     @abstractmethod
     def unpack(self, data: Buffer, wide: bool, form: Form) -> Any:
         """Read received bytes as numbers, or raise FormatError if one is out of range."""
 
-    def load(self, data: Buffer, wide: bool, form: Form, total: int = 1) -> Cipher:
+    def load(self, data: Buffer, wide: bool, form: Form) -> Cipher:
         cipher: Cipher = self.unpack(data, wide, form)
         return cipher
 
@@ -63,14 +64,14 @@ class Engine(ABC, Generic[Cipher]):
     def dump(self, cipher: Cipher, wide: bool, form: Form) -> bytes: ...
 
     @abstractmethod
-    def add(self, ciphers: list[Cipher]) -> Cipher:
-        """The sum of two or more. No operation changes its arguments."""
+    def add(self, first: Cipher, others: Iterable[Cipher]) -> Cipher:
+        """The sum, taking in one at a time. No operation changes its arguments."""
 
     @abstractmethod
     def multiply(self, cipher: Cipher, factor: int, wide: bool) -> Cipher: ...
 
     @abstractmethod
-    def shift(self, cipher: Cipher, values: Floats, total: int) -> Cipher:
+    def shift(self, cipher: Cipher, values: Floats) -> Cipher:
         """Add plaintext values to a weight gene."""
 
     def __reduce__(self) -> tuple[Any, ...]:

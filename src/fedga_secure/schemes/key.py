@@ -6,6 +6,7 @@ import math
 import secrets
 import ssl
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from fedga_secure.errors import CorruptionError, FormatError
-from fedga_secure.genome.layout import GENE_SIZE
+from fedga_secure.genome.layout import GENE_SIZE, Layout
 from fedga_secure.genome.model import Genome
 from fedga_secure.lockbox import read_secret, write_secret
 from fedga_secure.schemes import batches, workers
@@ -51,14 +52,15 @@ class Key:
         genome.check(self._engine.max_weight)
         layout, cost = genome.layout, self._engine.encrypting_seconds
         header = self._public.header(Form.UPLOAD, layout)
-        runs = layout.batches(workers.batch_length(cost * GENE_SIZE, 16 * GENE_SIZE))
+        runs = layout.batches(workers.batch_length(cost * GENE_SIZE, 64 * GENE_SIZE))
         jobs = (
             (self._engine, header, genes, values.numpy())
             for genes, values in zip(runs, genome.read(map(layout.span, runs)), strict=True)
         )
         writer = ModelWriter(header, spool)
-        for records in workers.spread(batches.encrypt, jobs, cost * layout.values):
-            writer.write(records)
+        with _leaving_cores_to_workers(layout):
+            for records in workers.spread(batches.encrypt, jobs, cost * layout.values):
+                writer.write(records)
         return writer.finish()
 
     def decrypt(
@@ -84,14 +86,15 @@ class Key:
         if self._engine.approximate and not exact:
             noise = max(1e-6, 2e-7 * math.sqrt(rounds)) * max(1, self._engine.max_weight / 64)
         try:
-            genome.write(self._chunks(encrypted, genome.dtype, noise))
+            with _leaving_cores_to_workers(genome.layout):
+                genome.write(self._chunks(encrypted, genome.dtype, noise))
         except CorruptionError:
             self._retired = True  # each further failure would tell an attacker about the key
             raise
 
     def _chunks(self, model: EncryptedModel, dtype: torch.dtype, noise: float) -> Iterator[Tensor]:
         layout, cost = model.header.layout, self._engine.encrypting_seconds / 2
-        runs = layout.batches(workers.batch_length(cost * GENE_SIZE, 16 * GENE_SIZE))
+        runs = layout.batches(workers.batch_length(cost * GENE_SIZE, 64 * GENE_SIZE))
         width = f"f{dtype.itemsize}"
         jobs = ((self._engine, model.header, genes, model.genes(genes), width) for genes in runs)
         results = workers.spread(batches.decrypt, jobs, cost * layout.values)
@@ -133,6 +136,20 @@ def generate_key(scheme: str = "ckks", *, max_weight: float = 64.0) -> Key:
         public=engine.public,
     )
     return Key(KeyMaterial(info=info, secret=engine.secret))
+
+
+@contextmanager
+def _leaving_cores_to_workers(layout: Layout) -> Iterator[None]:
+    """Torch's threads spin after each small copy, on the cores that the workers need."""
+    threads = torch.get_num_threads()
+    if threads == 1 or layout.genes < 50:
+        yield
+        return
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _secret_normal(count: int) -> Tensor:

@@ -1,5 +1,6 @@
 """Paillier by python-paillier, with many fixed-point values packed into each ciphertext."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import gmpy2
@@ -65,7 +66,10 @@ class Paillier(Engine[list[Any]]):
         ciphers = map(self._public_key.raw_encrypt, self._encode(values, wide))
         return b"".join(cipher.to_bytes(_CIPHER_BYTES) for cipher in ciphers)
 
-    def decrypt(self, cipher: list[Any], count: int, wide: bool, total: int) -> Floats:
+    def decrypt(self, records: Iterator[Buffer], wide: bool, form: Form) -> Iterator[Floats]:
+        return (self._decrypt(self.unpack(record, wide, form), wide) for record in records)
+
+    def _decrypt(self, cipher: list[Any], wide: bool) -> Floats:
         bits, slots = _slots(wide)
         half = 1 << bits - 1
         offset = sum(half << bits * slot for slot in range(slots))  # makes every slot positive
@@ -74,7 +78,7 @@ class Paillier(Engine[list[Any]]):
             packed = self._private_key.raw_decrypt(number.ciphertext(be_secure=False))
             packed = (packed + offset) % self._public_key.n
             values += [(packed >> bits * slot & 2 * half - 1) - half for slot in range(slots)]
-        return np.array(values[:count], np.float64) / (self._scale(wide) * total)
+        return np.array(values, np.float64) / self._scale(wide)
 
     def unpack(self, data: Buffer, wide: bool, form: Form) -> list[Any]:
         key = self._public_key
@@ -90,15 +94,17 @@ class Paillier(Engine[list[Any]]):
         # Sums of blinded uploads need no second blinding.
         return b"".join(n.ciphertext(be_secure=False).to_bytes(_CIPHER_BYTES) for n in cipher)
 
-    def add(self, ciphers: list[list[Any]]) -> list[Any]:
-        return [sum(column[1:], column[0]) for column in zip(*ciphers, strict=True)]
+    def add(self, first: list[Any], others: Iterable[list[Any]]) -> list[Any]:
+        for cipher in others:
+            first = [left + right for left, right in zip(first, cipher, strict=True)]
+        return first
 
     def multiply(self, cipher: list[Any], factor: int, wide: bool) -> list[Any]:
         return [number * factor for number in cipher]  # phe inverts for a negative factor
 
-    def shift(self, cipher: list[Any], values: Floats, total: int) -> list[Any]:
+    def shift(self, cipher: list[Any], values: Floats) -> list[Any]:
         key = self._public_key
-        offsets = self._encode(values * total, False)
+        offsets = self._encode(values, False)
         return [
             number + paillier.EncodedNumber(key, offset, 0)
             for number, offset in zip(cipher, offsets, strict=True)

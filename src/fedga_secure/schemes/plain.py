@@ -1,5 +1,6 @@
 """No encryption: the same arithmetic on the numbers themselves, for comparison."""
 
+from collections.abc import Iterable, Iterator
 from typing import Self
 
 import numpy as np
@@ -27,8 +28,8 @@ class Plain(Engine[Floats]):
     def encrypt(self, values: Floats, wide: bool) -> bytes:
         return self.dump(values, wide, Form.UPLOAD)
 
-    def decrypt(self, cipher: Floats, count: int, wide: bool, total: int) -> Floats:
-        return cipher / total
+    def decrypt(self, records: Iterator[Buffer], wide: bool, form: Form) -> Iterator[Floats]:
+        return (self.unpack(record, wide, form) for record in records)
 
     def unpack(self, data: Buffer, wide: bool, form: Form) -> Floats:
         values = np.frombuffer(data, _dtype(wide))
@@ -40,11 +41,11 @@ class Plain(Engine[Floats]):
     def dump(self, cipher: Floats, wide: bool, form: Form) -> bytes:
         return cipher.astype(_dtype(wide)).tobytes()
 
-    def add(self, ciphers: list[Floats]) -> Floats:
-        return sum(ciphers[1:], ciphers[0])
+    def add(self, first: Floats, others: Iterable[Floats]) -> Floats:
+        return sum(others, first)
 
     def multiply(self, cipher: Floats, factor: int, wide: bool) -> Floats:
         return cipher * factor
 
-    def shift(self, cipher: Floats, values: Floats, total: int) -> Floats:
-        return cipher + values * total
+    def shift(self, cipher: Floats, values: Floats) -> Floats:
+        return cipher + values

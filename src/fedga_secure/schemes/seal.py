@@ -1,8 +1,9 @@
 """Moving coefficients into and out of Microsoft SEAL.
 
-SEAL's parser only ever sees headers written here, around coefficients that were checked first.
+Of the bytes that others send, SEAL's parser sees only a seed, behind a header written here.
 """
 
+import ctypes
 import os
 import struct
 import tempfile
@@ -13,9 +14,11 @@ from typing import Any
 
 import numpy as np
 import tenseal
-import zstandard
 from numpy.typing import NDArray
 from tenseal import sealapi
+
+from fedga_secure.errors import ConfigError
+from fedga_secure.storage import Buffer
 
 Words = NDArray[np.uint64]
 
@@ -23,7 +26,6 @@ DEGREE = 4096
 MODULI = (72057594037641217, 17179754497, 40961)  # 56 + 34 + 16 = 106 bits
 SEED_SIZE = 64
 _HEADER_SIZE = 16
-_COEFFICIENTS_AT = 97  # in a saved ciphertext: its fields, then an array's header and length
 _BLAKE2XB = b"\x01"
 
 
@@ -42,88 +44,121 @@ def level(moduli: int) -> list[int]:
     return list((seal.last_parms_id, seal.first_parms_id, seal.key_parms_id)[moduli - 1]())
 
 
-def _header(size: int) -> bytes:
-    return struct.pack("<HBBBBHQ", 0xA15E, _HEADER_SIZE, 4, 3, 0, 0, _HEADER_SIZE + size)
+# The bindings give coefficients only as Python lists or compressed files, and either costs more
+# than the arithmetic. So they are viewed in place: a pybind11 object begins with the address of its
+# C++ object, and SEAL's array is a pool handle (two words), capacity, size and data address.
+
+
+def _address(wrapper: Any) -> int:
+    return ctypes.c_size_t.from_address(id(wrapper) + object.__basicsize__).value
+
+
+def _view(owner: Any, array: int, rows: int) -> Words:
+    size, data = (ctypes.c_size_t * 2).from_address(array + 24)
+    if size != rows * DEGREE:
+        raise ConfigError(f"this build of tenseal {tenseal.__version__} is not supported")
+    memory: Any = (ctypes.c_uint64 * size).from_address(data)
+    memory.owner = owner
+    return np.ndarray((rows, DEGREE), np.uint64, memory)
+
+
+def coefficients(item: Any, rows: int) -> Words:
+    """A writable view of a plaintext or ciphertext, with a row for each polynomial and modulus.
+
+    It is valid until SEAL next writes to the item.
+    """
+    return _view(item, _address(item) + _array_offset(item.__class__), rows)
+
+
+@cache
+def _array_offset(kind: type) -> int:
+    item = kind()
+    return _address(item.dyn_array()) - _address(item)
+
+
+def seeded_parts(seeded: Any, moduli: int) -> tuple[Words, bytes]:
+    """The first polynomial of a seeded ciphertext, and the seed that stands for the second."""
+    rows = _view(seeded, _address(seeded) + _array_offset(sealapi.Ciphertext), 2 * moduli)
+    expected = b"\xff" * 8 + _framed(_BLAKE2XB + bytes(SEED_SIZE))[:-SEED_SIZE]
+    stored = rows[moduli, :16].tobytes()
+    if stored[:11] != expected[:11] or stored[16 : len(expected)] != expected[16:]:
+        raise ConfigError(f"this build of tenseal {tenseal.__version__} is not supported")
+    return rows[:moduli], stored[len(expected) :][:SEED_SIZE]
 
 
 def _framed(body: bytes) -> bytes:
-    return _header(len(body)) + body
+    return (
+        struct.pack("<HBBBBHQ", 0xA15E, _HEADER_SIZE, 4, 3, 0, 0, _HEADER_SIZE + len(body)) + body
+    )
 
 
-def _array_header(count: int) -> bytes:
-    return _header(8 + 8 * count) + struct.pack("<Q", count)
+def _empty_ciphertext(moduli: int, scale: float, ntt: bool, seeded: bool) -> bytes:
+    """In SEAL's format; if seeded, it ends with the seed."""
+    count = (1 if seeded else 2) * moduli * DEGREE
+    fields = struct.pack("<4Q?QQQdQ", *level(moduli), ntt, 2, DEGREE, moduli, scale, 1)
+    array = _framed(struct.pack("<Q", count) + np.ones(count, "<u8").tobytes())
+    return _framed(fields + array + _framed(_BLAKE2XB + bytes(SEED_SIZE)) * seeded)
 
 
 class _Scratch:
-    """SEAL saves and loads by path only. This file carries ciphertexts, never a key."""
+    """One thread's reusable objects. SEAL loads by path only; the file never carries a key."""
 
     def __init__(self) -> None:
         if hasattr(os, "memfd_create"):
             descriptor = os.memfd_create("fedga")
-            self.path = f"/proc/self/fd/{descriptor}"
+            self._path = f"/proc/self/fd/{descriptor}"
         else:
-            descriptor, self.path = tempfile.mkstemp(prefix="fedga-")
-            weakref.finalize(self, os.unlink, self.path)
-        self.file = os.fdopen(descriptor, "r+b", buffering=0)
-        weakref.finalize(self, self.file.close)
-        self.unzip = zstandard.ZstdDecompressor().decompress
+            descriptor, self._path = tempfile.mkstemp(prefix="fedga-")
+            weakref.finalize(self, os.unlink, self._path)
+        self._file = os.fdopen(descriptor, "r+b", buffering=0)
+        weakref.finalize(self, self._file.close)
         self.owner = os.getpid()
+        self._evaluator, self._result = sealapi.Evaluator(context()), sealapi.Ciphertext()
+        self._holds: tuple[object, ...] = ()
+        self._carriers = [self.ciphertext(1, 1.0, ntt=ntt) for ntt in (False, True)]
+        self.cipher = self.ciphertext(1, 1.0)
+
+    def ciphertext(self, moduli: int, scale: float, seed: Buffer = b"", *, ntt: bool = True) -> Any:
+        """A ciphertext to fill in. Given a seed, SEAL expands it into the second polynomial."""
+        if self._holds != (kind := (moduli, scale, ntt, bool(seed))):
+            self._file.seek(0)
+            self._file.write(_empty_ciphertext(*kind))
+            self._holds = kind
+        if seed:
+            self._file.seek(-SEED_SIZE, os.SEEK_CUR)
+            self._file.write(seed)
+        cipher = sealapi.Ciphertext()
+        cipher.load(context(), self._path)
+        return cipher
+
+    def transform(self, *polynomials: Words, inverse: bool = False) -> Words:
+        """The NTT of one or two, valid until the next call. SEAL has it for ciphertexts alone."""
+        carrier, evaluator = self._carriers[inverse], self._evaluator
+        rows = coefficients(carrier, 2)
+        rows[0] = polynomials[0]
+        rows[1] = polynomials[1] if polynomials[1:] else 1  # SEAL refuses zero here
+        apply = evaluator.transform_from_ntt if inverse else evaluator.transform_to_ntt
+        apply(carrier, self._result)
+        return coefficients(self._result, 2)[: len(polynomials)]
 
 
 _local = threading.local()
 
 
-def _scratch() -> _Scratch:
-    scratch: _Scratch | None = getattr(_local, "scratch", None)
-    if scratch is None or scratch.owner != os.getpid():  # a fork must not share the file
-        scratch = _local.scratch = _Scratch()
-    return scratch
-
-
-def export(cipher: Any, polynomials: int, moduli: int) -> tuple[Words, bytes]:
-    """A ciphertext's coefficients, one row per polynomial and modulus, and its seed if seeded."""
-    scratch = _scratch()
-    cipher.save(scratch.path)
-    scratch.file.seek(_HEADER_SIZE)
-    body = scratch.unzip(scratch.file.read(1 << 18))
-    words = np.frombuffer(body, "<u8", polynomials * moduli * DEGREE, _COEFFICIENTS_AT)
-    return words.reshape(-1, DEGREE), body[-SEED_SIZE:]
-
-
-def build(rows: Words, moduli: int, scale: float, *, ntt: bool, seed: bytes | None) -> Any:
-    """The inverse of `export`. Given a seed, SEAL expands it into the second polynomial."""
-    fields = struct.pack("<4Q?QQQdQ", *level(moduli), ntt, 2, DEGREE, moduli, scale, 1)
-    tail = _framed(_BLAKE2XB + seed) if seed else b""
-    head = fields + _array_header(rows.size)
-    scratch = _scratch()
-    scratch.file.seek(0)
-    scratch.file.write(
-        b"".join([_header(len(head) + rows.nbytes + len(tail)), head, rows.data, tail])
-    )
-    cipher = sealapi.Ciphertext()
-    cipher.load(context(), scratch.path)
-    return cipher
+def scratch() -> _Scratch:
+    found: _Scratch | None = getattr(_local, "scratch", None)
+    if found is None or found.owner != os.getpid():  # a fork must not share the file
+        found = _local.scratch = _Scratch()
+    return found
 
 
 def new_secret_key() -> Words:
-    generator = sealapi.KeyGenerator(context())
-    key = generator.secret_key()
-    words = key.data()
-    return np.array([words[i] for i in range(len(MODULI) * DEGREE)], "<u8").reshape(-1, DEGREE)
+    key = sealapi.KeyGenerator(context()).secret_key()
+    return coefficients(key.data(), len(MODULI)).copy()
 
 
 def load_secret_key(rows: Words) -> Any:
-    """TenSEAL's context is the one way to load a key from memory, and so to keep it off disk."""
-    parameters = struct.pack("<BQQ", 2, DEGREE, len(MODULI))  # 2 is CKKS
-    parameters += b"".join(_framed(struct.pack("<Q", modulus)) for modulus in (*MODULI, 0))
-    key = struct.pack("<4QQd", *level(len(MODULI)), rows.size, 1.0)
-    key = _framed(key + _array_header(rows.size) + rows.tobytes())
-    symmetric = b"\x20\x01"
-    message = _field(1, _framed(parameters)) + _field(3, _field(1, key)) + symmetric
-    return tenseal.context_from(message, n_threads=1).secret_key().data
-
-
-def _field(number: int, data: bytes) -> bytes:
-    """A protobuf bytes field, its length as a three-byte varint."""
-    size = len(data)
-    return bytes([number << 3 | 2, size & 127 | 128, size >> 7 & 127 | 128, size >> 14]) + data
+    """A new key object serves as the container, so the key never touches a file."""
+    key = sealapi.KeyGenerator(context()).secret_key()
+    coefficients(key.data(), len(MODULI))[:] = rows
+    return key

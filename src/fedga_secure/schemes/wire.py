@@ -16,7 +16,7 @@ from fedga_secure.storage import Blob, BlobWriter, Buffer
 
 MAGIC = b"FGAM"
 VERSION = 1
-CHECK_VALUES = 2  # each gene starts with known constants
+CHECK_VALUES = 2  # at the start of each gene
 TOTAL = struct.Struct("<I")  # a child's gene is preceded by its total weight
 _HEADER = struct.Struct("<4sHBB16s16sQQ")
 _CHECKSUM_SIZE = 8

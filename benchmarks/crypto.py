@@ -1,0 +1,124 @@
+"""Encrypt, mix and decrypt beside NVIDIA FLARE's recipe, and Paillier beside unpacked `phe`.
+
+    python benchmarks/crypto.py
+
+Contenders take turns within one process, so that a machine's changing speed hits all of them alike.
+OpenFHE's wheels fit few Python versions; it joins in if OPENFHE_PYTHON names one that has it.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+from common import publish
+from torch import nn
+from torch.nn.utils import parameters_to_vector
+
+from fedga_secure.bench import overhead
+from fedga_secure.bench.pipelines import Flare, Ours
+from fedga_secure.genome.layout import GENE_SIZE
+
+UPLOADS, REPEATS = 10, 5
+STAGES = ("encrypt", "mix", "decrypt")
+
+
+def timed(call, *arguments):
+    start = time.perf_counter()
+    return call(*arguments), time.perf_counter() - start
+
+
+@torch.no_grad()
+def contest(parameters):
+    contenders = {"fedga-secure": Ours("ckks"), "FLARE's recipe": Flare()}
+    into, *models = (
+        nn.ParameterList([0.1 * torch.randn(n) for n in overhead.layers(parameters)])
+        for _ in range(UPLOADS + 1)
+    )
+    mean = sum(parameters_to_vector(model.parameters()).double() for model in models) / UPLOADS
+    found = {name: {stage: [] for stage in STAGES} for name in contenders}
+    uploads = {name: [] for name in contenders}
+    for model in models:
+        for name, scheme in contenders.items():
+            upload, seconds = timed(scheme.encrypt, model)
+            uploads[name].append(upload)
+            found[name]["encrypt"].append(seconds)
+    for _ in range(REPEATS):
+        for name, scheme in contenders.items():
+            child, seconds = timed(scheme.mix, uploads[name])
+            found[name]["mix"].append(seconds)
+            found[name]["decrypt"].append(timed(scheme.decrypt, child, into)[1])
+            found[name]["bytes"] = [sum(map(len, each)) for each in (uploads[name][0], child)]
+            found[name]["error"] = (
+                (parameters_to_vector(into.parameters()) - mean).abs().max().item()
+            )
+    return found
+
+
+def against_peers(name, parameters, cores):
+    options = {
+        "env": os.environ | {"FEDGA_WORKERS": str(cores), "OMP_NUM_THREADS": str(cores)},
+        "preexec_fn": lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores]),
+    }
+    with TemporaryDirectory() as folder:
+        file = Path(folder, "found.json")
+        # TenSEAL prints a warning for every tensor, so the result comes back in a file.
+        subprocess.check_output([sys.executable, __file__, str(parameters), file], **options)
+        found = json.loads(file.read_text())
+    if cores == 1 and (python := os.environ.get("OPENFHE_PYTHON")):
+        command = [
+            python,
+            Path(__file__).with_name("openfhe_peer.py"),
+            str(parameters),
+            str(UPLOADS),
+        ]
+        found["OpenFHE"] = json.loads(subprocess.check_output(command, **options))
+    ours, flare = found["fedga-secure"], found["FLARE's recipe"]
+    rows = [["Per parameter", *found, "Against FLARE's recipe"]]
+    for at, title in enumerate(("Upload", "Download, per candidate")):
+        sizes = (f"{each['bytes'][at] / parameters:.2f} B" for each in found.values())
+        rows.append([title, *sizes, f"{flare['bytes'][at] / ours['bytes'][at]:.1f}x fewer"])
+    for stage, title in zip(STAGES, ("Encrypt", f"Mix {UPLOADS} uploads", "Decrypt"), strict=True):
+        times = (f"{np.median(each[stage]) / parameters * 1e9:.0f} ns" for each in found.values())
+        low, middle, high = np.percentile(np.divide(flare[stage], ours[stage]), [25, 50, 75])
+        rows.append([title, *times, f"{middle:.2f}x as fast ({low:.2f} to {high:.2f})"])
+    rows.append(["Largest error", *(f"{each['error']:.1e}" for each in found.values()), ""])
+    publish("performance.md", name, rows)
+
+
+def paillier():
+    from phe import paillier
+
+    count, scheme = 8 * GENE_SIZE, Ours("paillier")
+    model = nn.ParameterList([torch.randn(count)])
+    public, private = paillier.generate_paillier_keypair(n_length=3072)
+    numbers, packed, single = torch.randn(60).tolist(), [], []
+    for _ in range(3):
+        upload, encrypting = timed(scheme.encrypt, model)
+        packed.append([encrypting / count, timed(scheme.decrypt, upload, model)[1] / count])
+        ciphers, encrypting = timed(list, map(public.encrypt, numbers))
+        single.append([encrypting / 60, timed(list, map(private.decrypt, ciphers))[1] / 60])
+    rows = [["Per parameter", "fedga-secure, two cores", "`phe`, one number at a time", "Ratio"]]
+    for title, ours, theirs in zip(
+        ("Encrypt", "Decrypt"), np.median(packed, 0), np.median(single, 0), strict=True
+    ):
+        rows.append(
+            [title, f"{ours * 1e6:,.0f} µs", f"{theirs * 1e6:,.0f} µs", f"{theirs / ours:.0f}x"]
+        )
+    size, whole = len(upload[0]) / count, public.nsquare.bit_length() / 8
+    rows.append(["Bytes", f"{size:.2f}", f"{whole:.0f}", f"{whole / size:.0f}x"])
+    publish("performance.md", "paillier", rows, f"Measured on {overhead.hardware()}.")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 1:
+        Path(sys.argv[2]).write_text(json.dumps(contest(int(sys.argv[1]))))
+    else:
+        against_peers("one-core", 1_000_000, 1)
+        against_peers("two-cores", 4_000_000, 2)
+        paillier()
