@@ -12,7 +12,7 @@ from support import cli, ok, write_csv
 
 from fedga_secure.config import Config
 from fedga_secure.data import sources
-from fedga_secure.errors import DataError
+from fedga_secure.errors import ConfigError, DataError
 from fedga_secure.learning import splits
 
 HEADER = ["Patient ID", "Income", "Dose", "Ward", "Seen", "Outcome"]
@@ -272,3 +272,8 @@ def test_npz_with_text_labels():
     ok("run", "--data", "d.npz", "--rounds", 5, "--out", "run")
     predicted = [row["prediction"] for row in predictions("run", "d.npz")]
     assert np.mean(predicted == np.char.replace(labels, "+", "'+")) > 0.9
+
+
+def test_stated_columns_cannot_include_the_target():
+    with pytest.raises(ConfigError, match="'outcome', which is the target"):
+        Config(data={"target": "Outcome"}, columns={"numbers": ["outcome"], "classes": [0, 1]})

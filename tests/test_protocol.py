@@ -267,3 +267,11 @@ def test_the_server_runs_in_a_process_without_torch_or_a_secret_key():
     assert server.returncode == 0
     outcome = federation.participants["a"].outcome
     assert flat(outcome.release(outcome.model, vector(torch.zeros(5)))).min() > 0.6
+
+
+def test_a_site_that_lost_its_key_gets_it_again_when_the_quorum_needs_it():
+    federation = Federation(3)
+    federation.fill(federation.until("train"))
+    federation.participants["b"] = federation.participant("b")
+    federation.until()
+    assert [len(record.fitness) for record in federation.records] == [3, 3, 3]

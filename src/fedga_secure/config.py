@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import tomlkit
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import ConfigDict, Field, PositiveInt, field_validator, model_validator
 from tomlkit.exceptions import TOMLKitError
 
 from fedga_secure.errors import ConfigError
@@ -19,6 +19,8 @@ Task = Literal["classification", "regression"]
 
 class Schema(Section):
     """A table's columns. Left out, it is worked out from the data; a real run must state it."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
 
     task: Task | None = None
     classes: tuple[str, ...] = ()
@@ -104,6 +106,15 @@ class Config(Settings):
     roster: RosterSection = Field(default_factory=RosterSection)
     network: Network = Field(default_factory=Network)
     folder: Path = Field(default_factory=Path.cwd)  # where paths and factories are looked up
+
+    @model_validator(mode="after")
+    def _columns_agree_with_the_rest(self) -> Self:
+        unwanted = {name.casefold() for name in (self.data.target or "", *self.data.ignore)}
+        if clash := [name for name in self.columns.features if name.casefold() in unwanted]:
+            raise ValueError(f"[columns] lists {clash[0]!r}, which is the target or is ignored")
+        if self.columns.classes and self.columns.task == "regression":
+            raise ValueError("[columns] lists classes, but the task is regression")
+        return self
 
     def terms(self) -> dict[str, Any]:
         """Where a party keeps its files, and how they are spelt, is its own business."""

@@ -77,7 +77,7 @@ def progress(
         task = bar.add_task("", total=rounds)
 
         def update(done: int | None, text: str) -> None:
-            if log_lines and not _out.is_terminal and text != bar.tasks[0].description:
+            if log_lines and not _out.is_terminal and text and text != bar.tasks[0].description:
                 say(text)
             bar.update(task, completed=done, description=_clean(text))
 

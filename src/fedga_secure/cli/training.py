@@ -91,6 +91,8 @@ def run(
     folder.check_usable(resume)
     remembered = folder.spool / "config.json"
     earlier = json.loads(remembered.read_bytes()) if resume and remembered.exists() else None
+    if resume and not earlier:
+        terminal.warn(f"{out} has no checkpoint, so this run starts from round 1.")
     settings = load_config(config, changes, earlier)
 
     from fedga_secure.runtime.job import from_config

@@ -16,6 +16,7 @@ _NUMBER = {
     )
     for mark, group in (".,", ",.")
 }
+_PLAIN = {mark: re.compile(rf"-?[0-9]{{1,99}}(?:\{mark}[0-9]+)?").fullmatch for mark in ".,"}
 _DAY_OR_MONTH_FIRST = re.compile(r"(\d{1,2})([./-]) ?(\d{1,2})\2 ?(\d{2}|\d{4})(?:[ ,].*)?")
 _OTHER_DATE = re.compile(
     r"(?:\d{4}([./-])\d{1,2}\1\d{1,2}|\d{1,2}\W+[a-z]{3,9}\W+\d{2,4}|[a-z]{3,9}\W+\d{1,2}\W+\d{4})"
@@ -41,6 +42,8 @@ def is_blank(text: str) -> bool:
 
 def number(text: str, mark: str) -> float | None:
     """The value under a decimal mark, NaN if missing, None if it is not a finite number."""
+    if _PLAIN[mark](text):
+        return float(text.replace(",", "."))
     text = fold(text).replace("\u2212", "-")
     if text in _NO_NUMBER:
         return math.nan

@@ -13,7 +13,9 @@ MAX_CATEGORIES = 100
 MAX_CLASSES = 1000
 MAX_NUMERIC_CLASSES = 20  # a target with more distinct numbers is a quantity
 _SAMPLE = 500
-_IDENTIFIER = re.compile(r"(.*[\W_])?(id|uuid|mrn)|id[\W_].*|unnamed: \d+|__index_level_\d+__")
+_IDENTIFIER = re.compile(
+    r"(?i:(.*[\W_])?(id|uuid|mrn)|id[\W_].*|unnamed: \d+|__index_level_\d+__)|.*[a-z](ID|Id)"
+)
 
 
 def complete(schema: Schema, tables: Sequence[Table], data: Data) -> tuple[Schema, list[str]]:
@@ -52,7 +54,7 @@ def _with_features(schema: Schema, tables: Sequence[Table], data: Data) -> tuple
         left_out = None
         if not sample:
             left_out = "it is empty"
-        elif _IDENTIFIER.fullmatch(key) or _counts_rows(column):
+        elif _IDENTIFIER.fullmatch(name) or _counts_rows(column):
             left_out = "it looks like an identifier"
         elif _is_numeric(sample):
             numbers.append(name)

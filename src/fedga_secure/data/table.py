@@ -1,7 +1,6 @@
 """A table's columns as numbers, dates or labels. Where a column reads two ways, it is refused."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -51,11 +50,10 @@ class Table:
         return [known[text] for text in column]
 
     def numbers(self, name: str) -> Floats:
-        if self._decimal_mark == ".":
-            with suppress(ValueError):
-                values = np.array([text or "nan" for text in self.text(name)], np.float64)
-                if not np.isinf(values).any() and "_" not in "".join(self.text(name)):
-                    return values
+        if mark := self._decimal_mark:  # nearly always right, and then one pass is enough
+            values = [cells.number(text, mark) for text in self.text(name)]
+            if None not in values:
+                return np.array(values, np.float64)
         chosen = self._spelling.decimal
         fix = "set decimal to '.' or ','"
         return self._read(

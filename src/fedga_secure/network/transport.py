@@ -82,7 +82,8 @@ class FlowerTransport:
                 ]
                 if not awaited:
                     break
-                self._on_wait(waiting[awaited[0]].envelope.body.kind, awaited)
+                if time.monotonic() - start > 1:
+                    self._on_wait(waiting[awaited[0]].envelope.body.kind, awaited)
                 time.sleep(0.01)
         finally:
             for delivery in sent.values():

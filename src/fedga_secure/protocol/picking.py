@@ -81,11 +81,11 @@ class Picker:
             # Seeding every kind of device takes milliseconds, so only if the model is on one.
             on_cpu = all(parameter.is_cpu for parameter in self._model.parameters())
             (torch.default_generator if on_cpu else torch).manual_seed(int.from_bytes(seed))
-            self._learner.train(self._model, round)
+            self._learner.train(self._model.train(), round)
 
     def _score(self) -> Score:
         with timed(self._seconds, "score"):
-            loss, fitness = self._learner.score(self._model)
+            loss, fitness = self._learner.score(self._model.eval())
             return Score(float(loss), float(fitness))
 
 

@@ -109,11 +109,11 @@ class Server:
         training = dict.fromkeys(sorted(progress.members), request)
         inbox = yield from self._ask({**training, **self._invitations()}, in_round=True)
         uploads = inbox.replies(m.Upload)
-        if len(uploads) < self._settings.fewest and inbox.replies(m.Hello):
-            members = len(progress.members)
-            yield from self._admit(inbox)
-            if len(progress.members) > members:
-                return  # the newcomers may make up the quorum
+        if len(uploads) < self._settings.fewest:
+            if inbox.replies(m.Hello):
+                yield from self._admit(inbox)
+            if progress.members.keys() != training.keys():
+                return  # ask again: newcomers, or those who must get the key anew, may be enough
         when = f"round {progress.round + 1}"
         require_quorum(len(uploads), self._settings.fewest, when, inbox.failures())
 

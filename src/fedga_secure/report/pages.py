@@ -1,7 +1,7 @@
 """The HTML reports."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from markupsafe import Markup
@@ -56,6 +56,7 @@ def run_page(summary: Summary, history: Sequence[RoundRecord]) -> str:
     troubled = Counter(name for record in history for name in record.left_out)
     shown = set(sorted(summary.samples, key=lambda name: -troubled[name])[:_MOST_PARTICIPANTS])
     names, rounds = [name for name in summary.samples if name in shown], history[-_MOST_ROUNDS:]
+    coloured = list(zip(rounds, _group_numbers(rounds), strict=True))
     return charts.templates.get_template("run.html").render(
         title="Training run",
         lead=f"{summary.strategy} strategy under {summary.scheme}: "
@@ -68,20 +69,28 @@ def run_page(summary: Summary, history: Sequence[RoundRecord]) -> str:
             "Time by stage, all parties": charts.bars(seconds, units.duration),
         },
         rounds=rounds,
-        grid={name: [_square(record, name) for record in rounds] for name in names},
+        grid={name: [_square(*each, name) for each in coloured] for name in names},
         partial=len(names) < len(summary.samples) or len(rounds) < len(history),
         left_out=_left_out(history, shown),
         colours=charts.COLOURS,
     )
 
 
-def _square(record: RoundRecord, name: str) -> Square:
+def _group_numbers(rounds: Sequence[RoundRecord]) -> Iterator[dict[str, int]]:
+    """By participant. A group keeps its number while another sits a round out."""
+    numbers: dict[str, int] = {}
+    for record in rounds:
+        if record.regrouped or any(members.keys() - numbers.keys() for members in record.groups):
+            numbers = {name: at for at, members in enumerate(record.groups) for name in members}
+        yield numbers
+
+
+def _square(record: RoundRecord, groups: dict[str, int], name: str) -> Square:
     where = f"{name}, round {record.round}"
     if name in record.left_out:
         text = "\u00d7" if name in record.fitness else "\u2013"
         return Square("out", text, f"{where}: {record.left_out[name]}")
-    group = next((at for at, members in enumerate(record.groups) if name in members), None)
-    if group is None:
+    if (group := groups.get(name)) is None or name not in record.picks:
         return Square("out", "", where)
     pick = record.picks[name]
     details = f"group {group + 1}, picked candidate {pick}, fitness {record.fitness[name]}"

@@ -33,7 +33,6 @@ from fedga_secure.runtime import advice
 from fedga_secure.runtime.coordinator import coordinate, log, summarise
 from fedga_secure.runtime.folder import RunFolder
 from fedga_secure.runtime.job import Job
-from fedga_secure.schemes.engine import engine_class
 from fedga_secure.schemes.wire import EncryptedModel
 from fedga_secure.settings import Settings, bullets
 from fedga_secure.storage import read_file, sweep, write_file
@@ -98,13 +97,12 @@ class LocalRun:
         strategy: Strategy | None = None,
         device: str | torch.device | None = None,
     ) -> None:
-        RosterSection(participants={name: name for name in job.learners})  # checks the names
-        engine_class(settings.scheme)
         self._job, self._settings, self._strategy = job, settings, strategy
         self._server_identity = Identity("server")
         self._identities = {name: Identity(name) for name in job.learners}
-        members = {name: identity.public for name, identity in self._identities.items()}
-        self._agreement = Agreement(settings, Roster(self._server_identity.public, members))
+        members = {name: identity.public.text for name, identity in self._identities.items()}
+        roster = RosterSection(server=self._server_identity.public.text, participants=members)
+        self._agreement = Agreement(settings, Roster.from_section(roster))
         model = job.build()
         genome = Genome(model)
         genome.check(settings.max_weight)

@@ -26,7 +26,7 @@ def _slots(wide: bool) -> tuple[int, int]:
 
 
 class Paillier(Engine[list[Any]]):
-    encrypting_seconds = 4e-4
+    encrypting_seconds = 5e-4
     mixing_seconds = 2e-6
 
     def __init__(self, max_weight: float, public: bytes, secret: bytes | None = None) -> None:
