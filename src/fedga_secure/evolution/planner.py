@@ -199,11 +199,8 @@ class Planner:
         fits = membership.still_fits(present, samples)
         if fits and not (struck and membership.everyone_came(present)):
             return None
-        groups = membership.groups
-        if not (fits and strikes):
-            groups = grouping.split(sorted(names, key=lambda name: samples[name]), *limits)
-        narrow_down = max(strikes.values(), default=0) >= LIMIT // 2
-        return grouping.separate(groups, strikes, random) if narrow_down else groups
+        groups = grouping.split(sorted(names, key=lambda name: samples[name]), *limits)
+        return grouping.separate(groups, strikes, random) if strikes else groups
 
     def _weigh(self, samples: dict[str, float], reports: dict[str, Report]) -> Group:
         # The finer these weights, the less of the budget is left for crossover, if it needs any.

@@ -1,5 +1,6 @@
 """Finding a participant whose uploads do harm, from how others score the children without it."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -7,9 +8,9 @@ import numpy as np
 
 from fedga_secure.evolution.population import Report, influence, trimmed_mean
 
-MARGIN = 0.02  # how much better than the first candidate a sibling must be
-MAJORITY = 0.8  # and for what share of the participants that it does not omit
-LIMIT = 4
+MARGIN = 0.25  # how much better than the first candidate a sibling must be, on one sample
+MAJORITY = 0.65  # and for what share of the participants that it does not omit
+LIMIT = 3
 
 
 def winning_sibling(
@@ -20,9 +21,9 @@ def winning_sibling(
     losses = np.array([report.losses for report in reports.values()])
     gains = losses[:, :1] - losses
     means = {k: trimmed_mean(gains[:, k], weights) for k in range(1, len(omitted)) if omitted[k]}
-    # A share of a loss near zero is mere noise, so the first round's loss sets a floor.
+    # Chance differences shrink with the amount of data. The first round's loss gives their scale.
     start = trimmed_mean([first_losses.get(name, 0) for name in reports], weights)
-    needed = MARGIN * max(abs(trimmed_mean(losses[:, 0], weights)), abs(start) / 2)
+    needed = MARGIN * abs(start) / math.sqrt(sum(weights))
 
     def is_clear(k: int) -> bool:
         others = gains[[name not in omitted[k] for name in reports], k]

@@ -39,12 +39,12 @@ def _records(header: Header, genes: range, blob: Blob) -> Iterator[Buffer]:
 
 
 def encrypt(engine: Engine[Any], header: Header, genes: range, values: NDArray[Any]) -> bytes:
-    first = header.layout.gene(genes[0]).start
-    records = []
-    for gene in map(header.layout.gene, genes):
-        own = values[gene.start - first :][: gene.size]
-        records.append(engine.encrypt(_with_checks(gene, own), gene.wide))
-    return b"".join(records)
+    first = header.layout.gene(genes[0])
+    checked = (
+        _with_checks(gene, values[gene.start - first.start :][: gene.size])
+        for gene in map(header.layout.gene, genes)
+    )
+    return b"".join(engine.encrypt(checked, first.wide))
 
 
 def decrypt(

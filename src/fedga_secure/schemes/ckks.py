@@ -104,29 +104,36 @@ class Ckks(Engine[Any]):
     def size(count: int, wide: bool, form: Form) -> int:
         return sum(_widths(wide, form)) * DEGREE + SEED_SIZE * (form is Form.UPLOAD)
 
-    def _encode(self, values: Floats, wide: bool) -> Any:
-        padded = np.zeros(DEGREE)
-        padded[: len(values)] = values
-        plain = _constant(0, wide, self._scale)
+    def _encode(self, pair: list[Floats], wide: bool) -> list[Any]:
+        """One or two genes: SEAL transforms two polynomials at a time, wanted or not."""
+        padded, plains = np.zeros((len(pair), DEGREE)), []
+        for row, values in zip(padded, pair, strict=True):
+            row[: len(values)] = values
+            plains.append(_constant(0, wide, self._scale))
         if wide:
-            self._encoder.encode(padded.view(complex).tolist(), seal.level(2), _WIDE_SCALE, plain)
-        else:
-            fixed = np.rint(padded * self._scale).astype(np.int64)
-            fixed += fixed >> 63 & _MODULUS  # negative values wrap around
-            seal.coefficients(plain, 1)[:] = seal.scratch().transform(fixed.view(np.uint64))
-        return plain
+            for slots, plain in zip(padded.view(complex).tolist(), plains, strict=True):
+                self._encoder.encode(slots, seal.level(2), _WIDE_SCALE, plain)
+            return plains
+        fixed = np.rint(padded * self._scale).astype(np.int64)
+        fixed += fixed >> 63 & _MODULUS  # negative values wrap around
+        for row, plain in zip(
+            seal.scratch().transform(*fixed.view(np.uint64)), plains, strict=True
+        ):
+            seal.coefficients(plain, 1)[0] = row
+        return plains
 
-    def encrypt(self, values: Floats, wide: bool) -> bytes:
-        seeded = self._secret_tools[0].encrypt_symmetric(self._encode(values, wide))
-        rows, seed = seal.seeded_parts(seeded, 1 + wide)
-        return _pack(rows, _widths(wide, Form.UPLOAD), seed)
+    def encrypt(self, genes: Iterator[Floats], wide: bool) -> Iterator[bytes]:
+        while pair := list(islice(genes, 2)):
+            for plain in self._encode(pair, wide):
+                seeded = self._secret_tools[0].encrypt_symmetric(plain)
+                rows, seed = seal.seeded_parts(seeded, 1 + wide)
+                yield _pack(rows, _widths(wide, Form.UPLOAD), seed)
 
     def decrypt(self, records: Iterator[Buffer], wide: bool, form: Form) -> Iterator[Floats]:
         while pair := [self._open(record, wide, form) for record in islice(records, 2)]:
             if wide:
                 yield from (np.array(self._encoder.decode_complex(p)).view(float) for p, _ in pair)
                 continue
-            # SEAL transforms two polynomials at a time, whether or not both are wanted.
             spectra = [seal.coefficients(plain, 1)[0] for plain, _ in pair]
             fixed = seal.scratch().transform(*spectra, inverse=True).view(np.int64)
             for row, (_, pending) in zip(fixed, pair, strict=True):
@@ -184,5 +191,5 @@ class Ckks(Engine[Any]):
 
     def shift(self, cipher: Any, values: Floats) -> Any:
         result = sealapi.Ciphertext()
-        self._evaluator.add_plain(cipher, self._encode(values, False), result)
+        self._evaluator.add_plain(cipher, self._encode([values], False)[0], result)
         return result

@@ -1,4 +1,4 @@
-"""What a scheme must provide: a few operations on one gene."""
+"""What a scheme must provide: a few operations on genes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -46,7 +46,7 @@ class Engine(ABC, Generic[Cipher]):
         """The exact length in bytes of `count` encrypted values."""
 
     @abstractmethod
-    def encrypt(self, values: Floats, wide: bool) -> bytes: ...
+    def encrypt(self, genes: Iterator[Floats], wide: bool) -> Iterator[bytes]: ...
 
     @abstractmethod
     def decrypt(self, records: Iterator[Buffer], wide: bool, form: Form) -> Iterator[Floats]:

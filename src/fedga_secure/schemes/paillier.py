@@ -62,9 +62,10 @@ class Paillier(Engine[list[Any]]):
             for at in range(0, len(fixed), slots)
         ]
 
-    def encrypt(self, values: Floats, wide: bool) -> bytes:
-        ciphers = map(self._public_key.raw_encrypt, self._encode(values, wide))
-        return b"".join(cipher.to_bytes(_CIPHER_BYTES) for cipher in ciphers)
+    def encrypt(self, genes: Iterator[Floats], wide: bool) -> Iterator[bytes]:
+        for values in genes:
+            ciphers = map(self._public_key.raw_encrypt, self._encode(values, wide))
+            yield b"".join(cipher.to_bytes(_CIPHER_BYTES) for cipher in ciphers)
 
     def decrypt(self, records: Iterator[Buffer], wide: bool, form: Form) -> Iterator[Floats]:
         return (self._decrypt(self.unpack(record, wide, form), wide) for record in records)

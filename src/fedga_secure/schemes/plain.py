@@ -25,8 +25,8 @@ class Plain(Engine[Floats]):
     def size(count: int, wide: bool, form: Form) -> int:
         return count * _dtype(wide).itemsize
 
-    def encrypt(self, values: Floats, wide: bool) -> bytes:
-        return self.dump(values, wide, Form.UPLOAD)
+    def encrypt(self, genes: Iterator[Floats], wide: bool) -> Iterator[bytes]:
+        return (self.dump(values, wide, Form.UPLOAD) for values in genes)
 
     def decrypt(self, records: Iterator[Buffer], wide: bool, form: Form) -> Iterator[Floats]:
         return (self.unpack(record, wide, form) for record in records)
