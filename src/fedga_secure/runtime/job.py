@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import torch
 from torch import nn
 
 from fedga_secure.config import Config
@@ -132,6 +133,8 @@ def from_config(config: Config, site: str | None = None) -> Job:
     loaded = sources.load(config)
     shape, outputs = preprocessing.input_shape(loaded.schema), len(loaded.schema.classes) or 1
     build = partial(models.build, config.model, config.folder, config.seed, shape, outputs)
+    if not config.model.factory and sum(p.numel() for p in build().parameters()) < 100_000:
+        torch.set_num_threads(1)  # more gain nothing here, and on a busy machine they cost much
     learners = {n: RowLearner(n, rows, config, loaded.schema) for n, rows in loaded.sites.items()}
     return RowJob.of(build, learners, loaded.test, loaded.notes)
 
