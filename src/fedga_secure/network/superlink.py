@@ -112,6 +112,10 @@ class Link(InMemoryLinkState):
         self.connections[node_id] += activated
         return activated
 
+    def reply_to(self, message_id: str) -> str | None:
+        """Unlike Flower's own lookup, this finds the reply of a node that has since left."""
+        return self.message_ins_id_to_message_res_id.get(message_id)
+
     def _cleanup_expired_task_tokens_locked(self) -> None:
         """The run's only task is this process, which needs no heartbeat to itself."""
 

@@ -26,7 +26,6 @@ _RECONNECTING = 30.0  # seconds that sites get to come back after the server sta
 class _Delivery:
     message: str
     connection: int  # which of the node's connections it was meant for
-    reply: str | None = None
 
 
 class FlowerTransport:
@@ -62,7 +61,9 @@ class FlowerTransport:
                 if self.link.objects.failure:
                     raise self.link.objects.failure
                 online = self.link.get_nodes(self._run)
-                for name in [name for name in waiting if self._nodes[name] in online]:
+                for name in [
+                    name for name in waiting if self._nodes[name] in online or name in sent
+                ]:
                     connection = self.link.connections[self._nodes[name]]
                     if name not in sent or sent[name].connection != connection:
                         self._withdraw(sent.get(name))
@@ -121,17 +122,11 @@ class FlowerTransport:
     def _collect(self, delivery: _Delivery, limit: int) -> Packet | None:
         store = self.link.objects
         with self.link.lock:
-            if not delivery.reply:
-                replies = self.link.get_message_res({delivery.message}, self._run)
-                if not replies:
-                    return None
-                if replies[0].has_error():  # Flower's word that the node went away: ask again
-                    delivery.connection = -1
-                    return None
-                delivery.reply = replies[0].metadata.message_id
-            if delivery.reply not in store:
+            if not (reply := self.link.reply_to(delivery.message)):
+                return None
+            if reply not in store:
                 raise RefusedError("the payload is oversized for this model, or never arrived")
-            tree = store.get_object_tree(delivery.reply)
+            tree = store.get_object_tree(reply)
         return (
             parcels.unpack(tree, store.received, limit, self._spool)
             if store.has_received(tree)
