@@ -15,7 +15,7 @@ from fedga_secure.bench.figures import Case, Figures
 from fedga_secure.errors import ConfigError, FedGAError
 from fedga_secure.genome.layout import GENE_SIZE, Layout
 from fedga_secure.schemes.engine import SCHEMES, Form, engine_class
-from fedga_secure.schemes.wire import Header
+from fedga_secure.schemes.wire import model_size
 from fedga_secure.schemes.workers import worker_count
 
 CONTENDERS = (*SCHEMES, "flare")
@@ -112,9 +112,7 @@ def _sizes(found: Figures, tensors: list[int]) -> tuple[int, int]:
     for scheme in SCHEMES:
         if scheme == found.scheme:
             layout = Layout("", sum(tensors))
-            return Header(scheme, Form.UPLOAD, "", layout).size, Header(
-                scheme, Form.CHILD, "", layout
-            ).size
+            return model_size(scheme, Form.UPLOAD, layout), model_size(scheme, Form.CHILD, layout)
     found.extrapolated += ["bytes_up", "bytes_down"]
     factor = sum(tensors) / found.measured_parameters
     return round(found.bytes_up * factor), round(found.bytes_down * factor)

@@ -28,7 +28,7 @@ from fedga_secure.runtime.coordinator import log
 from fedga_secure.runtime.job import from_config
 from fedga_secure.runtime.local import describe, store_model
 from fedga_secure.schemes.engine import Form
-from fedga_secure.schemes.wire import Header
+from fedga_secure.schemes.wire import model_size
 from fedga_secure.storage import sweep, writing
 
 _POOLED_LIMIT = 256 << 20  # bytes of statistics: far above the widest table's
@@ -46,7 +46,7 @@ class Member:
         genome.check(config.max_weight)
         self._limit = max(
             _POOLED_LIMIT,
-            MAX_ATTACHMENTS * Header(config.scheme, Form.CHILD, "", genome.layout).size,
+            MAX_ATTACHMENTS * model_size(config.scheme, Form.CHILD, genome.layout),
         )
         self._vault = Vault(keys, identity.name, identity.passphrase_for("run keys"))
         site = Site(self._model, job.build, self._vault, self._spool)

@@ -11,7 +11,7 @@ from fedga_secure.protocol.envelope import Agreement, Envelope, Packet, verify
 from fedga_secure.protocol.state import Progress
 from fedga_secure.schemes.engine import Form
 from fedga_secure.schemes.server_key import ServerKey
-from fedga_secure.schemes.wire import EncryptedModel, Header
+from fedga_secure.schemes.wire import EncryptedModel, model_size
 
 B = TypeVar("B")
 
@@ -52,9 +52,7 @@ class Inbox:
     def payload_limit(self, name: str) -> int:
         """The size of the model, if any, that a reply may carry; known before a byte arrives."""
         layout = self._expected_layout(name)
-        return (
-            Header(self._agreement.settings.scheme, Form.UPLOAD, "", layout).size if layout else 0
-        )
+        return model_size(self._agreement.settings.scheme, Form.UPLOAD, layout) if layout else 0
 
     def receive(self, sender: str, packet: Packet) -> None:
         """Accept a reply or raise RefusedError. A refusal costs nothing that was accepted."""

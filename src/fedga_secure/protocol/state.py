@@ -11,6 +11,7 @@ from fedga_secure.protocol.messages import Shape
 from fedga_secure.schemes.server_key import KeyInfo
 from fedga_secure.schemes.wire import EncryptedModel
 from fedga_secure.settings import Record
+from fedga_secure.storage import Blob
 
 Role = Literal["candidates", "ancestors", "best", "pooled"]
 
@@ -38,3 +39,7 @@ class Progress(Record):
 class State:
     progress: Progress
     models: dict[Role, list[EncryptedModel]] = field(default_factory=dict)
+
+    @property
+    def blobs(self) -> list[Blob]:
+        return [model.blob for models in self.models.values() for model in models]

@@ -98,7 +98,6 @@ class RunFolder:
         return [parse(RoundRecord, line, str(self._history)) for line in self._lines()]
 
     def save(self, state: State, record: RoundRecord | None) -> None:
-        blobs = [model.blob for models in state.models.values() for model in models]
         files: dict[Role, list[tuple[str, str]]] = {}
         with writing(self.path):
             if record:
@@ -110,7 +109,7 @@ class RunFolder:
             write_file(
                 self._state, Checkpoint(progress=state.progress, models=files).model_dump_json()
             )
-            sweep(self.spool, keep=blobs)
+            sweep(self.spool, keep=state.blobs)
 
     def _store(self, blob: Blob) -> str:
         if not isinstance(blob.source, Path):

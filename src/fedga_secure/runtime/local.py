@@ -139,7 +139,7 @@ class LocalRun:
                 if folder:
                     folder.save(server.state, record)
                 elif spool:
-                    sweep(spool, [m.blob for kept in server.state.models.values() for m in kept])
+                    sweep(spool, keep=server.state.blobs)
                 if record and on_round:
                     on_round(record)
 

@@ -62,7 +62,7 @@ def decrypt(
     for gene, total, padded in zip(map(header.layout.gene, genes), totals, opened, strict=True):
         values = padded[: CHECK_VALUES + gene.size] * (1 / total)
         expected = _with_checks(gene, values[CHECK_VALUES:])
-        tolerance = 1e-3 if gene.wide else 1e-4 * max(1, engine.max_weight / 64)
+        tolerance = 1e-3 if gene.wide else 1e-4 * engine.coarseness
         if not abs(values[0] - expected[0]) + abs(values[1] - expected[1]) <= tolerance:
             raise CorruptionError(
                 "a ciphertext is damaged, overflowed or was made with another key. "

@@ -36,6 +36,11 @@ class Engine(ABC, Generic[Cipher]):
     def __init__(self, max_weight: float, public: bytes, secret: bytes | None = None) -> None:
         self.max_weight, self.public, self.secret = max_weight, public, secret
 
+    @property
+    def coarseness(self) -> float:
+        """How much larger errors are than at the default range."""
+        return max(1, self.max_weight / 64)
+
     @classmethod
     @abstractmethod
     def generate(cls, max_weight: float) -> Self: ...

@@ -84,7 +84,7 @@ class Key:
             raise FormatError("a group's sum is for the server's use and cannot be decrypted")
         noise = 0.0
         if self._engine.approximate and not exact:
-            noise = max(1e-6, 2e-7 * math.sqrt(rounds)) * max(1, self._engine.max_weight / 64)
+            noise = max(1e-6, 2e-7 * math.sqrt(rounds)) * self._engine.coarseness
         try:
             with _leaving_cores_to_workers(genome.layout):
                 genome.write(self._chunks(encrypted, genome.dtype, noise))

@@ -71,6 +71,11 @@ class Header:
         return self.offset(self.layout.values) + _CHECKSUM_SIZE
 
 
+def model_size(scheme: SchemeName, form: Form, layout: Layout) -> int:
+    """Bytes in such a model, under any key."""
+    return Header(scheme, form, "", layout).size
+
+
 class EncryptedModel:
     """An upload, or the result of mixing uploads. Its size follows from its header."""
 
