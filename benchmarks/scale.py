@@ -41,7 +41,7 @@ def server(folder, participants):
     from fedga_secure.protocol.inbox import Inbox
     from fedga_secure.protocol.server import Server
     from fedga_secure.runtime.folder import RunFolder
-    from fedga_secure.settings import Settings
+    from fedga_secure.settings.run import Settings
     from fedga_secure.storage import Blob
 
     hub, sites = Identity("hub"), {str(n): Identity(str(n)) for n in range(participants)}
@@ -78,7 +78,7 @@ def participant(folder, parameters):
 
     import fedga_secure as fedga
     from fedga_secure.protocol.picking import Picker
-    from fedga_secure.settings import Settings
+    from fedga_secure.settings.run import Settings
 
     own, key = model(parameters), fedga.generate_key()
     before = psutil.Process().memory_info().rss

@@ -15,9 +15,9 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from fedga_secure.config import Config
+from fedga_secure.config.file import Config
 from fedga_secure.data import sources
-from fedga_secure.runtime.job import from_config
+from fedga_secure.runtime.config_job import from_config
 from fedga_secure.runtime.local import LocalRun
 
 TABLES = {

@@ -8,7 +8,7 @@ from fedga_secure.keys.roster import Roster
 from fedga_secure.protocol.envelope import Agreement, Packet
 from fedga_secure.protocol.server import Server
 from fedga_secure.runtime.coordinator import coordinate
-from fedga_secure.settings import Settings
+from fedga_secure.settings.run import Settings
 from fedga_secure.storage import Blob
 
 

@@ -18,13 +18,13 @@ def targets():
     from support import Federation, vector
 
     import fedga_secure as fedga
-    from fedga_secure.config import Config, load_config
+    from fedga_secure.config.file import Config, load_config
     from fedga_secure.data import sources
     from fedga_secure.keys.roster import read_exported
     from fedga_secure.lockbox import read_lockbox
     from fedga_secure.protocol import envelope
+    from fedga_secure.records import parse
     from fedga_secure.schemes.key import KeyMaterial
-    from fedga_secure.settings import parse
     from fedga_secure.storage import Blob
 
     samples, scratch = Path(__file__).parent / "samples", tempfile.TemporaryDirectory()

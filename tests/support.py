@@ -24,7 +24,7 @@ from fedga_secure.protocol.envelope import Agreement
 from fedga_secure.protocol.inbox import Inbox
 from fedga_secure.protocol.participant import Participant, Site
 from fedga_secure.protocol.server import Server
-from fedga_secure.settings import Settings
+from fedga_secure.settings.run import Settings
 
 ROOT = Path(__file__).parent.parent
 FEDGA = [sys.executable, "-m", "fedga_secure"]

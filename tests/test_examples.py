@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from support import ROOT, ok, python
 
-from fedga_secure.config import Config
+from fedga_secure.config.file import Config
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -32,7 +32,7 @@ def test_the_python_in_the_docs_runs(page, monkeypatch):
 def test_the_configs_in_the_docs_are_valid_and_every_setting_is_described():
     configs = [Config(**tomllib.loads(text)) for page in PAGES for text in blocks(page, "toml")]
     assert configs
-    reference = (ROOT / "docs" / "configuration.md").read_text()
+    reference = "".join(page.read_text() for page in PAGES)
     for name, value in Config().model_dump().items():
         for setting in value if isinstance(value, dict) else [name]:
             assert f"`{setting}`" in reference

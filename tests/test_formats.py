@@ -16,15 +16,15 @@ from support import ROOT, Seeker, flat, ok, opened, vector
 
 import fedga_secure as fedga
 from fedga_secure.bench.figures import Overhead
-from fedga_secure.config import load_config
+from fedga_secure.config.file import load_config
 from fedga_secure.keys.folder import KeyFolder
 from fedga_secure.keys.roster import Roster, read_exported
 from fedga_secure.network.parcels import Manifest
 from fedga_secure.protocol import messages
 from fedga_secure.protocol.envelope import verify
+from fedga_secure.records import parse
 from fedga_secure.report.comparison import Comparison
 from fedga_secure.report.summary import Summary
-from fedga_secure.settings import parse
 
 SAMPLES = ROOT / "tests" / "samples"
 VALUES = [0.5, -1.25, 60.0]

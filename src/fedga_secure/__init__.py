@@ -20,12 +20,12 @@ if TYPE_CHECKING:
     from fedga_secure.schemes.key import generate_key as generate_key
     from fedga_secure.schemes.server_key import ServerKey as ServerKey
     from fedga_secure.schemes.wire import EncryptedModel as EncryptedModel
-    from fedga_secure.settings import Evolution as Evolution
-    from fedga_secure.settings import Training as Training
+    from fedga_secure.settings.evolution import Evolution as Evolution
+    from fedga_secure.settings.training import Training as Training
 
 _HOMES = {
     "EncryptedModel": "schemes.wire",
-    "Evolution": "settings",
+    "Evolution": "settings.evolution",
     "FedGAError": "errors",
     "Key": "schemes.key",
     "Learner": "protocol.learner",
@@ -36,7 +36,7 @@ _HOMES = {
     "RoundRecord": "protocol.records",
     "Score": "protocol.learner",
     "ServerKey": "schemes.server_key",
-    "Training": "settings",
+    "Training": "settings.training",
     "generate_key": "schemes.key",
     "train": "runtime.library",
 }

@@ -62,3 +62,8 @@ def require(module: str, extra: str, purpose: str) -> None:
             f"{purpose} needs the '{extra}' extra ({module} is not installed). "
             f'In the project folder run: pip install ".[{extra}]"'
         )
+
+
+def bullets(title: str, lines: list[str], most: int = 40) -> str:
+    rest = [f"and {len(lines) - most} more"] if len(lines) > most else []
+    return "\n  - ".join([f"{title}:", *lines[:most], *rest])

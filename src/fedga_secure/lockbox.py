@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 from pydantic import Field
 
 from fedga_secure.errors import KeyFileError
-from fedga_secure.settings import Record, parse
+from fedga_secure.records import Record, parse
 from fedga_secure.storage import read_file, write_file
 
 PASSPHRASE_VARIABLE = "FEDGA_PASSPHRASE"

@@ -3,7 +3,7 @@
 import statistics
 from typing import Literal, Self
 
-from fedga_secure.settings import Record
+from fedga_secure.records import Record
 
 
 class Case(Record):

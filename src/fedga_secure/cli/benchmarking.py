@@ -74,7 +74,7 @@ def _count(text: str) -> int:
 
 
 def _tensors_of(model: str) -> list[int]:
-    from fedga_secure.config import Model
+    from fedga_secure.config.model import Model
     from fedga_secure.genome.model import Genome
     from fedga_secure.learning import models
 

@@ -13,7 +13,7 @@ from fedga_secure.cli.training import overrides, resumable, status
 from fedga_secure.errors import ConfigError, KeyFileError
 
 if TYPE_CHECKING:
-    from fedga_secure.config import Config
+    from fedga_secure.config.file import Config
     from fedga_secure.keys.folder import KeyFolder
     from fedga_secure.protocol.envelope import Envelope
     from fedga_secure.protocol.records import RoundRecord
@@ -64,7 +64,8 @@ def serve(
     tls_key: Annotated[Path | None, Option(help="Its private key.")] = None,
 ) -> None:
     """Coordinate a federation. Needs no data, and never holds the run key."""
-    from fedga_secure.config import Network, load_config
+    from fedga_secure.config.federation import Network
+    from fedga_secure.config.file import load_config
     from fedga_secure.keys.folder import KeyFolder
     from fedga_secure.network.serve import serve
     from fedga_secure.network.superlink import Endpoint
@@ -117,7 +118,7 @@ def join(
 ) -> None:
     """Take part in a federation with this site's data. Only dials out."""
     changes = overrides(locals()) | {"data.path": None}
-    from fedga_secure.config import load_config
+    from fedga_secure.config.file import load_config
     from fedga_secure.keys.folder import KeyFolder
     from fedga_secure.network.join import Member
     from fedga_secure.protocol.messages import Upload

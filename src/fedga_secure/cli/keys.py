@@ -49,7 +49,7 @@ def inspect(
     keys: o.Keys = DEFAULT,
 ) -> None:
     """Show fingerprints, to compare over the phone."""
-    from fedga_secure.config import load_config
+    from fedga_secure.config.file import load_config
     from fedga_secure.keys.identity import PublicIdentity
     from fedga_secure.keys.roster import read_exported
 

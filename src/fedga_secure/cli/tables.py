@@ -31,7 +31,7 @@ def init(
 ) -> None:
     """Write a commented config, with the columns of the given data."""
     changes = overrides(locals())
-    from fedga_secure.config import load_config
+    from fedga_secure.config.file import load_config
     from fedga_secure.data.starter import starter_config
     from fedga_secure.storage import write_file
 
@@ -53,7 +53,7 @@ def predict(
     code: Annotated[Path, Option(help="Where the model factory's module is.")] = Path(),
 ) -> None:
     """Apply a run's preprocessing and model to new rows."""
-    from fedga_secure.config import Spelling
+    from fedga_secure.config.data import Spelling
     from fedga_secure.data.predict import predict
     from fedga_secure.storage import write_file
 

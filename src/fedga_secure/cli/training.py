@@ -79,7 +79,7 @@ def run(
 ) -> None:
     """Train with all parties on this machine. Without data, on handwritten digits."""
     changes = overrides(locals())
-    from fedga_secure.config import load_config
+    from fedga_secure.config.file import load_config
     from fedga_secure.runtime.folder import RunFolder, fresh_path
 
     if resume and out is None:
@@ -95,7 +95,7 @@ def run(
         terminal.warn(f"{out} has no checkpoint, so this run starts from round 1.")
     settings = load_config(config, changes, earlier)
 
-    from fedga_secure.runtime.job import from_config
+    from fedga_secure.runtime.config_job import from_config
     from fedga_secure.runtime.local import LocalRun, Output
 
     job = from_config(settings)
@@ -130,7 +130,7 @@ def compare(
 ) -> None:
     """Run schemes and strategies on the same data, and each participant alone."""
     changes = overrides(locals())
-    from fedga_secure.config import load_config
+    from fedga_secure.config.file import load_config
     from fedga_secure.report.pages import comparison_page
     from fedga_secure.runtime.folder import RunFolder, fresh_path
     from fedga_secure.storage import write_file

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fedga_secure.config import Schema
+from fedga_secure.config.data import Schema
 from fedga_secure.data.rows import Rows
 from fedga_secure.data.schema import MAX_NUMERIC_CLASSES
 from fedga_secure.errors import DataError

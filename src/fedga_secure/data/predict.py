@@ -4,14 +4,14 @@ import csv
 import io
 from pathlib import Path
 
-from fedga_secure.config import Spelling
+from fedga_secure.config.data import Spelling
 from fedga_secure.data import arrays, cells, preprocessing
 from fedga_secure.data.preprocessing import Preprocessing
 from fedga_secure.data.readers import read_table
 from fedga_secure.data.rows import Encoder
-from fedga_secure.errors import ConfigError, DataError, FormatError
+from fedga_secure.errors import ConfigError, DataError, FormatError, bullets
 from fedga_secure.learning import models
-from fedga_secure.settings import bullets, parse
+from fedga_secure.records import parse
 from fedga_secure.storage import read_file
 
 

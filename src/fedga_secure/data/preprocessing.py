@@ -9,9 +9,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fedga_secure.config import Config, Model, Schema
+from fedga_secure.config.data import Schema
+from fedga_secure.config.file import Config
+from fedga_secure.config.model import Model
 from fedga_secure.data.rows import Rows
-from fedga_secure.settings import Record
+from fedga_secure.records import Record
 
 FILE = "preprocessing.json"
 CLIP = 10.0  # standard deviations; one wild cell must not derail training

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from fedga_secure.config import Spelling
+from fedga_secure.config.data import Spelling
 from fedga_secure.data.cells import fold
 from fedga_secure.data.table import Table
 from fedga_secure.errors import DataError, require

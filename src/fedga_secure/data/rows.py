@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedga_secure.config import Data, Schema
+from fedga_secure.config.data import Data, Schema
 from fedga_secure.data import cells
 from fedga_secure.data.table import Table
 from fedga_secure.errors import DataError

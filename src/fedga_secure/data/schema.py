@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from fedga_secure.config import Data, Schema
+from fedga_secure.config.data import Data, Schema
 from fedga_secure.data import cells
 from fedga_secure.data.table import Table
 from fedga_secure.errors import DataError

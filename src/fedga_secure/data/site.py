@@ -7,7 +7,8 @@ import torch
 from torch import nn
 from torch.utils.data import TensorDataset
 
-from fedga_secure.config import Config, Schema
+from fedga_secure.config.data import Schema
+from fedga_secure.config.file import Config
 from fedga_secure.data import preprocessing
 from fedga_secure.data.preprocessing import Preprocessing
 from fedga_secure.data.rows import Rows

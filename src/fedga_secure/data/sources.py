@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from fedga_secure.config import Config, Schema
+from fedga_secure.config.data import Schema
+from fedga_secure.config.file import Config
 from fedga_secure.data import arrays, schema
 from fedga_secure.data.readers import read_table
 from fedga_secure.data.rows import Encoder, Rows
-from fedga_secure.errors import DataError
+from fedga_secure.errors import DataError, bullets
 from fedga_secure.learning import splits
-from fedga_secure.settings import bullets
 
 DEFAULT_PARTICIPANTS = 9
 ROWS_PER_PARTICIPANT = 50  # fewer participants by default, rather than fewer rows each

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import tomlkit
 
-from fedga_secure.config import Config, Spelling
+from fedga_secure.config.data import Spelling
+from fedga_secure.config.file import Config
 from fedga_secure.data import sources
 
 _TEMPLATE = """\

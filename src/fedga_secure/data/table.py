@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedga_secure.config import Spelling
+from fedga_secure.config.data import Spelling
 from fedga_secure.data import cells
 from fedga_secure.errors import DataError
 from fedga_secure.recipe import Floats

@@ -14,7 +14,7 @@ from fedga_secure.evolution.population import Group, Mutation, Pool, Population,
 from fedga_secure.evolution.strategies import Strategy
 from fedga_secure.evolution.strikes import LIMIT, Strikes, winning_sibling
 from fedga_secure.recipe import Floats, Recipe, quantise
-from fedga_secure.settings import Settings
+from fedga_secure.settings.run import Settings
 
 WARM_UP = 4  # rounds until momentum is at full strength
 SPOILT = 0.5  # a rise in loss at which a candidate is given up

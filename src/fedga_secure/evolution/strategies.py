@@ -5,7 +5,8 @@ from functools import partial
 
 from fedga_secure.evolution import crossover, mutation, selection
 from fedga_secure.evolution.population import Crossover, Mutate, Selection
-from fedga_secure.settings import Pick, Settings
+from fedga_secure.settings.evolution import Pick
+from fedga_secure.settings.run import Settings
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from typing import Any
 
 import tomlkit
 
-from fedga_secure.config import RosterSection, read_toml
+from fedga_secure.config.federation import RosterSection
+from fedga_secure.config.file import read_toml
 from fedga_secure.errors import ConfigError, KeyFileError, RefusedError
 from fedga_secure.keys.identity import PublicIdentity
 from fedga_secure.storage import read_file, write_file

@@ -11,8 +11,8 @@ from cryptography.hazmat.primitives.asymmetric import mlkem, x25519
 from fedga_secure.errors import RefusedError
 from fedga_secure.keys.folder import KeyFolder
 from fedga_secure.lockbox import read_secret, write_secret
+from fedga_secure.records import Record, parse
 from fedga_secure.schemes.key import Key, KeyMaterial
-from fedga_secure.settings import Record, parse
 
 _SUITE = hpke.Suite(hpke.KEM.MLKEM768_X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
 

@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from fedga_secure.config import Model
+from fedga_secure.config.model import Model
 from fedga_secure.errors import ConfigError, FedGAError, FormatError, StorageError
 from fedga_secure.storage import atomic
 

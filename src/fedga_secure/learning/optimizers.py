@@ -11,7 +11,7 @@ from torch import nn
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
-from fedga_secure.settings import Training
+from fedga_secure.settings.training import Training
 
 
 def optimizer_for(training: Training, parameters: list[nn.Parameter]) -> Any:

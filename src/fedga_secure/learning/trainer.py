@@ -11,7 +11,7 @@ from fedga_secure.learning.objective import Objective
 from fedga_secure.learning.optimizers import optimizer_for
 from fedga_secure.learning.samples import Samples
 from fedga_secure.protocol.learner import Score
-from fedga_secure.settings import Training
+from fedga_secure.settings.training import Training
 
 
 class Trainer:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from fedga_secure.config import Config
+from fedga_secure.config.file import Config
 from fedga_secure.errors import (
     ConfigError,
     CorruptionError,
@@ -24,8 +24,8 @@ from fedga_secure.protocol.envelope import Agreement, Envelope
 from fedga_secure.protocol.messages import MAX_ATTACHMENTS
 from fedga_secure.protocol.participant import Answer, Outcome, Participant, Site
 from fedga_secure.runtime import advice
+from fedga_secure.runtime.config_job import from_config
 from fedga_secure.runtime.coordinator import log
-from fedga_secure.runtime.job import from_config
 from fedga_secure.runtime.local import describe, store_model
 from fedga_secure.schemes.engine import Form
 from fedga_secure.schemes.wire import model_size

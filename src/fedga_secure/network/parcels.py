@@ -17,7 +17,7 @@ from pydantic import Field, NonNegativeInt
 from fedga_secure.errors import RefusedError
 from fedga_secure.protocol.envelope import MAX_HEAD, Packet
 from fedga_secure.protocol.messages import MAX_ATTACHMENTS
-from fedga_secure.settings import Record, parse
+from fedga_secure.records import Record, parse
 from fedga_secure.storage import CHUNK, Blob, BlobWriter
 
 

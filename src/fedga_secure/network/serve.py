@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from fedga_secure.config import Config
+from fedga_secure.config.file import Config
 from fedga_secure.keys.identity import Identity
 from fedga_secure.keys.roster import Roster
 from fedga_secure.network.superlink import Endpoint, listening

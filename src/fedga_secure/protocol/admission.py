@@ -6,13 +6,12 @@ from itertools import islice
 
 import numpy as np
 
-from fedga_secure.errors import QuorumError
+from fedga_secure.errors import QuorumError, bullets
 from fedga_secure.protocol import messages as m
 from fedga_secure.protocol.inbox import Inbox
 from fedga_secure.protocol.state import State
 from fedga_secure.schemes.server_key import ServerKey
 from fedga_secure.schemes.wire import EncryptedModel
-from fedga_secure.settings import bullets
 
 Questions = Mapping[str, tuple[m.Request, Sequence[EncryptedModel]]]
 

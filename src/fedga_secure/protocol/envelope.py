@@ -10,12 +10,13 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from fedga_secure.errors import ConfigError, RefusedError
+from fedga_secure.errors import ConfigError, RefusedError, bullets
 from fedga_secure.keys.identity import Identity, PublicIdentity
 from fedga_secure.keys.roster import Roster
 from fedga_secure.protocol.messages import MAX_ATTACHMENTS, Body
+from fedga_secure.records import Record, parse
 from fedga_secure.schemes.server_key import Digest
-from fedga_secure.settings import MAX_PARTICIPANTS, Record, Settings, bullets, parse
+from fedga_secure.settings.run import MAX_PARTICIPANTS, Settings
 from fedga_secure.storage import Blob
 
 MAX_HEAD = 16 << 20

@@ -14,8 +14,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from fedga_secure.genome.layout import MAX_VALUES, Layout
+from fedga_secure.records import Record
 from fedga_secure.schemes.server_key import Digest, KeyInfo
-from fedga_secure.settings import Name, Record
+from fedga_secure.settings.run import Name
 
 MAX_SAMPLES = 10**9
 MAX_ATTACHMENTS = 16

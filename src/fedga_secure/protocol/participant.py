@@ -7,7 +7,7 @@ from pathlib import Path
 from torch import nn
 
 from fedga_secure import errors
-from fedga_secure.errors import DataError, MismatchError, RefusedError
+from fedga_secure.errors import DataError, MismatchError, RefusedError, bullets
 from fedga_secure.genome.model import Genome
 from fedga_secure.keys import run_key
 from fedga_secure.keys.identity import Identity
@@ -19,7 +19,7 @@ from fedga_secure.protocol.picking import Picker
 from fedga_secure.protocol.pooling import Carrier, as_fractions
 from fedga_secure.schemes.key import Key, generate_key
 from fedga_secure.schemes.wire import EncryptedModel
-from fedga_secure.settings import bullets, differences
+from fedga_secure.settings.run import differences
 
 _PROBLEMS: dict[type[Exception], m.Problem] = {
     MismatchError: "settings",

@@ -1,11 +1,9 @@
 """A participant's work in one round: score the candidates, pick one, train it, encrypt it."""
 
-import hashlib
 import math
 from collections.abc import Sequence
 from pathlib import Path
 
-import torch
 from torch import nn
 
 from fedga_secure.errors import RangeError
@@ -14,17 +12,18 @@ from fedga_secure.genome.model import Genome
 from fedga_secure.protocol.learner import Learner, Score
 from fedga_secure.protocol.messages import MAX_SCORE, Scores, Stage, Upload
 from fedga_secure.protocol.records import timed
+from fedga_secure.protocol.workbench import Workbench
 from fedga_secure.schemes.key import Key
 from fedga_secure.schemes.wire import EncryptedModel
-from fedga_secure.settings import Settings
+from fedga_secure.settings.run import Settings
 
 
 class Picker:
     """The model is only a workspace, so a round depends on nothing but its request."""
 
     def __init__(self, name: str, settings: Settings, learner: Learner, model: nn.Module) -> None:
-        self._name, self._seed, self._mode = name, settings.seed, strategy_for(settings).pick
-        self._learner, self._model, self.genome = learner, model, Genome(model, workspace=True)
+        self._mode, self.genome = strategy_for(settings).pick, Genome(model, workspace=True)
+        self._bench = Workbench(name, settings.seed, learner, model)
         self._seconds: dict[Stage, float] = {}
 
     def assess(self, key: Key, candidates: Sequence[EncryptedModel], margin: float) -> Scores:
@@ -76,17 +75,12 @@ class Picker:
             key.decrypt(candidate, self.genome, exact=True)
 
     def _train(self, round: int) -> None:
-        seed = hashlib.sha256(f"{self._seed} {round} {self._name}".encode()).digest()[:7]
         with timed(self._seconds, "train"):
-            # Seeding every kind of device takes milliseconds, so only if the model is on one.
-            on_cpu = all(parameter.is_cpu for parameter in self._model.parameters())
-            (torch.default_generator if on_cpu else torch).manual_seed(int.from_bytes(seed))
-            self._learner.train(self._model.train(), round)
+            self._bench.train(round)
 
     def _score(self) -> Score:
         with timed(self._seconds, "score"):
-            loss, fitness = self._learner.score(self._model.eval())
-            return Score(float(loss), float(fitness))
+            return self._bench.score()
 
 
 def _pick(scores: list[Score], margin: float) -> int:

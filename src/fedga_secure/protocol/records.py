@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from fedga_secure.settings import Record
+from fedga_secure.records import Record
 
 
 class RoundRecord(Record):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from fedga_secure.errors import ConfigError
+from fedga_secure.errors import ConfigError, bullets
 from fedga_secure.evolution.planner import Plan, Planner
 from fedga_secure.evolution.population import Report
 from fedga_secure.evolution.strategies import Strategy, strategy_for
@@ -18,7 +18,7 @@ from fedga_secure.protocol.records import RoundRecord, timed
 from fedga_secure.protocol.state import Progress, State
 from fedga_secure.schemes.server_key import ServerKey
 from fedga_secure.schemes.wire import EncryptedModel
-from fedga_secure.settings import bullets, differences
+from fedga_secure.settings.run import differences
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from pydantic import Field
 
 from fedga_secure.evolution.planner import Memory
 from fedga_secure.protocol.messages import Shape
+from fedga_secure.records import Record
 from fedga_secure.schemes.server_key import KeyInfo
 from fedga_secure.schemes.wire import EncryptedModel
-from fedga_secure.settings import Record
 from fedga_secure.storage import Blob
 
 Role = Literal["candidates", "ancestors", "best", "pooled"]

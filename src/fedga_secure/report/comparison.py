@@ -2,9 +2,9 @@
 
 from typing import Literal
 
+from fedga_secure.records import Record
 from fedga_secure.report import units
 from fedga_secure.report.summary import Summary
-from fedga_secure.settings import Record
 
 Cells = list[list[str]]  # a header row, then the others
 

@@ -4,8 +4,9 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from fedga_secure.records import Record
 from fedga_secure.report import units
-from fedga_secure.settings import Record, SchemeName, StrategyName
+from fedga_secure.settings.run import SchemeName, StrategyName
 
 _SEEN = (
     "the settings, who took part, the model's size, sample counts, picks, timings, "

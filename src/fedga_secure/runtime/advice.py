@@ -4,7 +4,7 @@ from fedga_secure.genome.layout import Layout
 from fedga_secure.report.units import duration
 from fedga_secure.schemes.engine import engine_class
 from fedga_secure.schemes.workers import worker_count
-from fedga_secure.settings import Settings
+from fedga_secure.settings.run import Settings
 
 _WORTH_AN_ESTIMATE = 120  # seconds
 

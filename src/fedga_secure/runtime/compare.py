@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable
 
 import torch
 
-from fedga_secure.config import Config
+from fedga_secure.config.file import Config
 from fedga_secure.errors import ConfigError
 from fedga_secure.learning import models
 from fedga_secure.report.comparison import Comparison, Entry
-from fedga_secure.runtime.job import Job, from_config
+from fedga_secure.runtime.config_job import from_config
+from fedga_secure.runtime.job import Job
 from fedga_secure.runtime.local import LocalRun
 
 

@@ -13,10 +13,10 @@ from filelock import FileLock, Timeout
 from fedga_secure.errors import ConfigError, FormatError
 from fedga_secure.protocol.records import RoundRecord
 from fedga_secure.protocol.state import Progress, Role, State
+from fedga_secure.records import Record, parse
 from fedga_secure.report.pages import run_page
 from fedga_secure.report.summary import Summary
 from fedga_secure.schemes.wire import EncryptedModel
-from fedga_secure.settings import Record, parse
 from fedga_secure.storage import Blob, BlobWriter, flush, read_file, sweep, write_file, writing
 
 _RESULTS = ("history.jsonl", "model.safetensors", "summary.json", "report.html", "checkpoint")

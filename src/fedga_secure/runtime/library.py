@@ -19,7 +19,9 @@ from fedga_secure.protocol.records import RoundRecord
 from fedga_secure.runtime.coordinator import log
 from fedga_secure.runtime.job import Sites, from_datasets
 from fedga_secure.runtime.local import LocalRun, Output, Result
-from fedga_secure.settings import Evolution, Settings, Training
+from fedga_secure.settings.evolution import Evolution
+from fedga_secure.settings.run import Settings
+from fedga_secure.settings.training import Training
 
 
 def train(

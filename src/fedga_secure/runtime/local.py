@@ -13,8 +13,8 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from fedga_secure.config import RosterSection
-from fedga_secure.errors import ConfigError, FedGAError, KeyFileError, QuorumError
+from fedga_secure.config.federation import RosterSection
+from fedga_secure.errors import ConfigError, FedGAError, KeyFileError, QuorumError, bullets
 from fedga_secure.evolution.strategies import Strategy
 from fedga_secure.genome.model import Genome
 from fedga_secure.keys.folder import KeyFolder
@@ -34,7 +34,7 @@ from fedga_secure.runtime.coordinator import coordinate, log, summarise
 from fedga_secure.runtime.folder import RunFolder
 from fedga_secure.runtime.job import Job
 from fedga_secure.schemes.wire import EncryptedModel
-from fedga_secure.settings import Settings, bullets
+from fedga_secure.settings.run import Settings
 from fedga_secure.storage import read_file, sweep, write_file
 
 _SPOOL_FROM = 2_000_000  # values in a round's uploads, above which they go to disk

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar, get_args
 
 from fedga_secure.errors import ConfigError, require
 from fedga_secure.recipe import Floats
-from fedga_secure.settings import SchemeName
+from fedga_secure.settings.run import SchemeName
 from fedga_secure.storage import Buffer
 
 SCHEMES: tuple[SchemeName, ...] = get_args(SchemeName)

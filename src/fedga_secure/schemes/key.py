@@ -19,11 +19,12 @@ from fedga_secure.errors import CorruptionError, FormatError
 from fedga_secure.genome.layout import GENE_SIZE, Layout
 from fedga_secure.genome.model import Genome
 from fedga_secure.lockbox import read_secret, write_secret
+from fedga_secure.records import Record, parse
 from fedga_secure.schemes import batches, workers
 from fedga_secure.schemes.engine import Engine, Form, engine_class
 from fedga_secure.schemes.server_key import KeyInfo, ServerKey
 from fedga_secure.schemes.wire import EncryptedModel, ModelWriter
-from fedga_secure.settings import Record, Settings, parse
+from fedga_secure.settings.run import Settings
 
 
 class KeyMaterial(Record):

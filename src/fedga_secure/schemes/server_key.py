@@ -12,10 +12,11 @@ from pydantic import Field
 from fedga_secure.errors import ConfigError, FormatError, KeyFileError
 from fedga_secure.genome.layout import GENE_SIZE, Layout
 from fedga_secure.recipe import Recipe, from_matrix
+from fedga_secure.records import Record, parse
 from fedga_secure.schemes import batches, workers
 from fedga_secure.schemes.engine import Engine, Form, engine_class
 from fedga_secure.schemes.wire import EncryptedModel, Header, ModelWriter
-from fedga_secure.settings import MAX_PARTICIPANTS, MaxWeight, Record, SchemeName, parse
+from fedga_secure.settings.run import MAX_PARTICIPANTS, MaxWeight, SchemeName
 from fedga_secure.storage import read_file, write_file
 
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]

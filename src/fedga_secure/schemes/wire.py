@@ -11,7 +11,7 @@ import xxhash
 from fedga_secure.errors import FormatError
 from fedga_secure.genome.layout import GENE_SIZE, MAX_VALUES, Layout
 from fedga_secure.schemes.engine import SCHEMES, Form, engine_class
-from fedga_secure.settings import SchemeName
+from fedga_secure.settings.run import SchemeName
 from fedga_secure.storage import Blob, BlobWriter, Buffer
 
 MAGIC = b"FGAM"

@@ -63,7 +63,7 @@ def test_a_missing_extra_is_an_error_and_not_a_fallback(monkeypatch):
 def test_a_slow_run_shows_its_estimate_first():
     from fedga_secure.runtime.job import Job
     from fedga_secure.runtime.local import LocalRun
-    from fedga_secure.settings import Settings
+    from fedga_secure.settings.run import Settings
 
     job = Job(lambda: vector(torch.zeros(10**6)), dict.fromkeys("abc", Seeker()))
     assert " h in all" in LocalRun(job, Settings(scheme="paillier")).warnings[0]

@@ -1,100 +1,19 @@
-"""The TOML config: the agreed settings, plus data, model, roster and address."""
+"""The whole config, and reading it."""
 
 import os
-import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Self
 
 import tomlkit
-from pydantic import ConfigDict, Field, PositiveInt, field_validator, model_validator
+from pydantic import Field, model_validator
 from tomlkit.exceptions import TOMLKitError
 
+from fedga_secure.config.data import Data, Schema
+from fedga_secure.config.federation import Network, RosterSection
+from fedga_secure.config.model import Model
 from fedga_secure.errors import ConfigError
-from fedga_secure.settings import MAX_PARTICIPANTS, Name, Section, Settings, flatten
+from fedga_secure.settings.run import MAX_PARTICIPANTS, Settings, flatten
 from fedga_secure.storage import read_file
-
-Reference = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]  # module:function
-Task = Literal["classification", "regression"]
-
-
-class Schema(Section):
-    """A table's columns. Left out, it is worked out from the data; a real run must state it."""
-
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
-    task: Task | None = None
-    classes: tuple[str, ...] = ()
-    numbers: tuple[str, ...] = ()
-    dates: tuple[str, ...] = ()
-    categories: dict[str, tuple[str, ...]] = Field(default_factory=dict)
-    shape: tuple[PositiveInt, ...] = ()  # of one sample, for arrays instead of tables
-
-    @property
-    def features(self) -> list[str]:
-        return [*self.numbers, *self.dates, *sorted(self.categories)]
-
-
-class Spelling(Section):
-    """How a file is written, for the cases that the file itself leaves open."""
-
-    encoding: str = "utf-8-sig"
-    decimal: Literal[".", ","] | None = None
-    date_order: Literal["day-first", "month-first"] | None = None
-    sheet: str | None = None
-
-
-class Data(Spelling):
-    path: Path | None = None
-    sites: dict[Name, Path] = Field(default_factory=dict)
-    factory: Reference | None = None
-    test: Path | None = None
-    target: str | None = None
-    ignore: tuple[str, ...] = ()
-    split: Literal["iid", "dirichlet"] = "iid"
-    alpha: float = Field(0.5, gt=0)
-    site_column: str | None = None
-    group_column: str | None = None
-    test_fraction: float = Field(0.2, ge=0, le=0.5)
-    class_weights: Literal["auto", "balanced", "none"] = "auto"
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if sum(map(bool, (self.path, self.sites, self.factory))) > 1:
-            raise ValueError("give only one of path, sites and factory")
-        return self
-
-
-class Model(Section):
-    hidden: tuple[PositiveInt, ...] = (64,)
-    factory: Reference | None = None
-
-
-class RosterSection(Section):
-    server: str | None = None
-    participants: dict[Name, str] = Field(default_factory=dict)
-    revoked: dict[str, Name] = Field(default_factory=dict)  # key -> whose it was
-
-    @model_validator(mode="after")
-    def _keys_are_distinct(self) -> Self:
-        keys = [*self.participants.values(), *filter(None, [self.server])]
-        if barred := [self.revoked[key] for key in keys if key in self.revoked]:
-            raise ValueError(f"the key of {barred[0]!r} was revoked and cannot be used again")
-        if len(set(keys)) < len(keys):
-            raise ValueError("two parties in the roster have the same key")
-        return self
-
-
-class Network(Section):
-    address: str | None = None
-    certificate: Path | None = None  # whom sites trust; left out, the public authorities
-
-    @field_validator("address")
-    @classmethod
-    def _host_and_port(cls, address: str | None) -> str | None:
-        match = re.fullmatch(r"(?:[\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", address or "")
-        if address is not None and not (match and 0 < int(match[1]) < 65536):
-            raise ValueError(f"should be host:port (got {address!r})")
-        return address
 
 
 class Config(Settings):

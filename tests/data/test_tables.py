@@ -10,7 +10,7 @@ import pyarrow.parquet
 import pytest
 from support import cli, ok, write_csv
 
-from fedga_secure.config import Config
+from fedga_secure.config.file import Config
 from fedga_secure.data import sources
 from fedga_secure.errors import ConfigError, DataError
 from fedga_secure.learning import splits

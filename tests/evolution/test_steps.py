@@ -8,7 +8,7 @@ from fedga_secure.evolution import privacy
 from fedga_secure.evolution.planner import Memory, Planner
 from fedga_secure.evolution.population import Group, Report
 from fedga_secure.evolution.strategies import strategy_for
-from fedga_secure.settings import Settings
+from fedga_secure.settings.run import Settings
 
 
 class Driver:

@@ -7,7 +7,7 @@ import torch
 from support import cli, flat, ok, opened, vector
 
 import fedga_secure as fedga
-from fedga_secure.config import load_config
+from fedga_secure.config.file import load_config
 from fedga_secure.keys.folder import KeyFolder
 
 

@@ -1,0 +1,1 @@
+"""The TOML config: the agreed settings, plus data, model, roster and address."""

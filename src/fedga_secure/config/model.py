@@ -1,0 +1,14 @@
+"""Which model a config trains."""
+
+from typing import Annotated
+
+from pydantic import Field, PositiveInt
+
+from fedga_secure.records import Section
+
+Reference = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]  # module:function
+
+
+class Model(Section):
+    hidden: tuple[PositiveInt, ...] = (64,)
+    factory: Reference | None = None

@@ -1,0 +1,57 @@
+"""The settings of a whole run, and comparing them between parties."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from fedga_secure.records import Section
+from fedga_secure.settings.evolution import Evolution
+from fedga_secure.settings.training import Training
+
+MAX_PARTICIPANTS = 2000
+SchemeName = Literal["ckks", "paillier", "plain"]
+StrategyName = Literal["genetic", "patent", "fedavg"]
+Name = Annotated[str, Field(min_length=1, max_length=64, pattern=r"^[^\x00-\x1f\x7f-\x9f]+$")]
+MaxWeight = Annotated[float, Field(ge=1, le=65536)]
+
+
+class Settings(Section):
+    rounds: int = Field(20, ge=1, le=100_000)
+    scheme: SchemeName = "ckks"
+    strategy: StrategyName = "genetic"
+    seed: int = Field(0, ge=0, lt=2**32)
+    target_fitness: float | None = None
+    patience: int | None = Field(None, ge=1)
+    exempt: tuple[Name, ...] = ()
+    min_group_size: int = Field(3, ge=1)
+    quorum: int | None = Field(None, ge=1)
+    deadline: float | None = Field(None, gt=0)
+    max_weight: MaxWeight = 64.0
+    training: Training = Field(default_factory=Training)
+    evolution: Evolution = Field(default_factory=Evolution)
+
+    @property
+    def fewest(self) -> int:
+        """How many uploads a round needs."""
+        return max(self.quorum or 0, self.min_group_size)
+
+    def terms(self) -> dict[str, Any]:
+        """What must be equal at every party, by dotted name."""
+        return flatten(self.model_dump(mode="json"))
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in tree.items():
+        nested = isinstance(value, Mapping)
+        flat |= flatten(value, f"{prefix}{name}.") if nested else {prefix + name: value}
+    return flat
+
+
+def differences(ours: Mapping[str, Any], theirs: Mapping[str, Any], there: str) -> list[str]:
+    return [
+        f"{name!r:.80} is {ours.get(name)!r:.200} here and {theirs.get(name)!r:.200} {there}"
+        for name in sorted({*ours, *theirs})
+        if ours.get(name) != theirs.get(name)
+    ]
