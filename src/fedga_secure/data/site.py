@@ -19,6 +19,9 @@ from fedga_secure.learning.objective import Objective
 from fedga_secure.learning.samples import Samples
 from fedga_secure.learning.trainer import Trainer
 from fedga_secure.protocol.learner import Score
+from fedga_secure.protocol.tallies import Sums, Tally
+
+_ONE = 1 << 120  # in fixed point
 
 
 class RowLearner:
@@ -32,10 +35,13 @@ class RowLearner:
         self.samples = len(self._parts[0])
         self.preprocessing: Preprocessing | None = None
 
-    def tally(self) -> list[Fraction]:
-        return preprocessing.tally(self._schema, self._rows)
+    def tally(self, pooled: Sequence[Sums]) -> Tally | None:
+        if pooled:
+            return None
+        return Tally([round(n * _ONE) for n in preprocessing.tally(self._schema, self._rows)], 280)
 
-    def prepare(self, sums: Sequence[Fraction]) -> None:
+    def prepare(self, pooled: Sequence[Sums]) -> None:
+        sums = [Fraction(number, _ONE) for number in pooled[0]]
         self.preprocessing = scaling = Preprocessing.from_sums(self._config, self._schema, sums)
         dataset = TensorDataset(scaling.inputs(self._rows.x), scaling.targets(self._rows.y))
         data, held_out = (Samples(dataset, rows=torch.from_numpy(part)) for part in self._parts)

@@ -1,7 +1,5 @@
 """What a participant needs from its data."""
 
-from collections.abc import Sequence
-from fractions import Fraction
 from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 if TYPE_CHECKING:
@@ -26,12 +24,3 @@ class Learner(Protocol):
 
     def score(self, model: "nn.Module") -> Score:
         """Judge the model on held-out data."""
-
-
-@runtime_checkable
-class Pooling(Protocol):
-    """A learner that needs sums over all participants' data before it can train."""
-
-    def tally(self) -> Sequence[Fraction]: ...
-
-    def prepare(self, sums: Sequence[Fraction]) -> None: ...

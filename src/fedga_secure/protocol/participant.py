@@ -14,9 +14,10 @@ from fedga_secure.keys.identity import Identity
 from fedga_secure.keys.run_key import Mailbox, RunSecrets, Vault
 from fedga_secure.protocol import messages as m
 from fedga_secure.protocol.envelope import Agreement, Envelope, Packet, verify
-from fedga_secure.protocol.learner import Learner, Pooling
+from fedga_secure.protocol.learner import Learner
 from fedga_secure.protocol.picking import Picker
-from fedga_secure.protocol.pooling import Carrier, as_fractions
+from fedga_secure.protocol.pooling import Carrier
+from fedga_secure.protocol.tallies import Pooling
 from fedga_secure.schemes.key import Key, generate_key
 from fedga_secure.schemes.wire import EncryptedModel
 from fedga_secure.settings.run import differences
@@ -146,7 +147,8 @@ class Participant:
         raise RefusedError(f"a {request.body.kind} message is not expected now")
 
     def _carrier(self) -> Carrier | None:
-        return Carrier(self._learner.tally()) if isinstance(self._learner, Pooling) else None
+        tally = self._learner.tally([]) if isinstance(self._learner, Pooling) else None
+        return Carrier(tally.numbers) if tally else None
 
     def _hello(self) -> m.Hello:
         self._mailbox, carrier = Mailbox(), self._carrier()
@@ -203,6 +205,6 @@ class Participant:
         if not secrets:
             raise errors.KeyFileError("this run's key is not in the key folder")
         if self._prepared != run and isinstance(self._learner, Pooling):
-            self._learner.prepare(as_fractions(secrets.pooled))
+            self._learner.prepare([secrets.pooled])
         self._prepared = run
         return secrets.key

@@ -5,7 +5,6 @@ them; multiplying back and rounding removes the scheme's error, so all schemes a
 """
 
 from collections.abc import Sequence
-from fractions import Fraction
 
 import torch
 from torch import nn
@@ -13,15 +12,13 @@ from torch import nn
 from fedga_secure.errors import RangeError
 
 _DIGITS, _BITS = 10, 28
-_ONE = 1 << 120
 
 
 class Carrier(nn.Module):
     digits: torch.Tensor
 
-    def __init__(self, numbers: Sequence[Fraction]) -> None:
+    def __init__(self, fixed: Sequence[int]) -> None:
         super().__init__()
-        fixed = [round(number * _ONE) for number in numbers]
         if any(number.bit_length() > _DIGITS * _BITS for number in fixed):
             raise RangeError("a column's values are too large to pool (above about 1e20)")
         rows = [
@@ -34,7 +31,3 @@ class Carrier(nn.Module):
         """Read a decrypted average as fixed-point sums."""
         rows = (self.digits * contributors).round().long().tolist()
         return tuple(sum(digit << _BITS * at for at, digit in enumerate(row)) for row in rows)
-
-
-def as_fractions(sums: Sequence[int]) -> list[Fraction]:
-    return [Fraction(number, _ONE) for number in sums]

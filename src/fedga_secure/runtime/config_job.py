@@ -49,7 +49,9 @@ class RowJob(Job):
 
     def alone(self, name: str) -> "RowJob":
         learner = self.learners[name]
-        learner.prepare(learner.tally())
+        own = learner.tally([])
+        assert own
+        learner.prepare([tuple(own.numbers)])
         return RowJob.of(self.build, {name: learner}, self.test_rows, [])
 
 

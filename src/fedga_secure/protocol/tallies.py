@@ -1,0 +1,37 @@
+"""Learners that need sums over all sites' data. The sites learn the sums, and nobody their parts.
+
+Sums are made in stages, so that one can depend on those before it. All sites must ask for the same
+stages, so a tally's length and bits may depend only on the settings and on earlier sums.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
+
+if TYPE_CHECKING:
+    from torch import nn
+
+MAX_STAGES = 4
+Sums = tuple[int, ...]
+
+
+class Tally(NamedTuple):
+    numbers: Sequence[int]  # added up exactly
+    bits: int  # each is under 2**bits in size; about 20 bits cost 9 bytes
+
+
+@runtime_checkable
+class Pooling(Protocol):
+    """Needs sums before it can train. A site that joins late is given them, and adds nothing."""
+
+    def tally(self, pooled: Sequence[Sums]) -> Tally | None:
+        """This site's part of the next stage, or None if `pooled` is all that it needs."""
+
+    def prepare(self, pooled: Sequence[Sums]) -> None: ...
+
+
+@runtime_checkable
+class Evaluating(Protocol):
+    """Judges the final model together with the other sites."""
+
+    def evaluate(self, model: "nn.Module", pooled: Sequence[Sums]) -> Tally | None:
+        """This site's part of the next stage, or None if `pooled` is all that it needs."""
