@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fedga_secure.cli import benchmarking, federation, keys, tables, training
+from fedga_secure.cli import benchmarking, federation, keys, study, tables, training
 from fedga_secure.cli.terminal import fail, show_log
 from fedga_secure.errors import FedGAError
 
@@ -17,7 +17,7 @@ app = typer.Typer(
 )
 for command in (
     training.run,
-    training.compare,
+    study.compare,
     tables.init,
     tables.predict,
     benchmarking.bench,
