@@ -1,13 +1,17 @@
 """Options that several commands share."""
 
+import logging
 import os
+import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, prompt
 
-from fedga_secure.errors import KeyFileError
+from fedga_secure.errors import ConfigError, KeyFileError
 
 ConfigFile = Annotated[Path | None, Argument(help="A TOML config; options override it.")]
 FederationFile = Annotated[Path, Argument(help="The agreed config, with roster and address.")]
@@ -15,6 +19,9 @@ DataPath = Annotated[
     Path | None, Option(help="A CSV, Parquet, xlsx or npz file, or an IDX folder.")
 ]
 Target = Annotated[str | None, Option(help="The column to predict.")]
+Event = Annotated[str | None, Option(help="The event's 0/1 column; the target is then a time.")]
+Positive = Annotated[str | None, Option(help="Which of two classes is the positive one.")]
+GroupColumn = Annotated[str | None, Option(help="The column that says whose each row is.")]
 Ignore = Annotated[list[str] | None, Option(help="A column to leave out; may be repeated.")]
 Participants = Annotated[int | None, Option(help="How many to split the data over.")]
 Split = Annotated[str | None, Option(help="iid, or dirichlet for skewed labels.")]
@@ -29,6 +36,66 @@ Encoding = Annotated[str | None, Option(help="The file's encoding, if not UTF-8.
 Decimal = Annotated[str | None, Option(help="'.' or ',', if the file leaves it open.")]
 DateOrder = Annotated[str | None, Option(help="day-first or month-first, likewise.")]
 Sheet = Annotated[str | None, Option(help="The xlsx sheet, likewise.")]
+Missing = Annotated[list[str] | None, Option(help="A code for a missing value; may be repeated.")]
+Header = Annotated[str | None, Option(help="Column names, with commas, for a file without any.")]
+Recode = Annotated[
+    list[str] | None, Option(help="COLUMN:OLD,OLD=NEW; no NEW means missing. May be repeated.")
+]
+_TOP_LEVEL = ("participants", "rounds", "scheme", "strategy", "seed")
+
+
+def settings(**given: Any) -> dict[str, Any]:
+    """Options under the dotted names that they have in a config."""
+    dotted = {name: name for name in _TOP_LEVEL} | {"data": "data.path"}
+    return {dotted.get(name, f"data.{name}"): value for name, value in given.items()}
+
+
+def spelling(
+    encoding: str | None,
+    decimal: str | None,
+    date_order: str | None,
+    sheet: str | None,
+    missing: list[str] | None,
+    header: str | None,
+    recode: list[str] | None,
+) -> dict[str, Any]:
+    """Those options that were given about how a file is written, as settings of [data]."""
+    given = {
+        "encoding": encoding,
+        "decimal": decimal,
+        "date_order": date_order,
+        "sheet": sheet,
+        "missing": missing,
+        "header": header and [name.strip() for name in header.split(",")],
+        "recode": _recoding(recode or []),
+    }
+    return {name: value for name, value in given.items() if value}
+
+
+def _recoding(rules: list[str]) -> dict[str, dict[str, str]]:
+    recoding: dict[str, dict[str, str]] = {}
+    for rule in rules:
+        if not (match := re.fullmatch(r"(.+?):(.+?)(?<![<>])=(.*)", rule)):
+            raise ConfigError(f"--recode takes COLUMN:OLD,OLD=NEW (got {rule!r})")
+        column, old, new = match.groups()
+        recoding.setdefault(column, {}).update(dict.fromkeys(old.split(","), new))
+    return recoding
+
+
+def check_resume(resume: bool, out: Path | None) -> None:
+    if resume and out is None:
+        raise ConfigError("--resume needs the run's folder as --out")
+
+
+@contextmanager
+def showing_columns() -> Iterator[None]:
+    """Print how each column is read. That quotes cells, so it is off unless asked for."""
+    log = logging.getLogger("fedga_secure.reading")
+    log.setLevel(logging.DEBUG)
+    try:
+        yield
+    finally:
+        log.setLevel(logging.NOTSET)
 
 
 def listed(values: list[str] | None, default: list[str]) -> list[str]:

@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 from fedga_secure.cli import options as o
 from fedga_secure.cli import terminal
-from fedga_secure.cli.training import overrides
 from fedga_secure.errors import ConfigError
 
 
@@ -20,23 +19,40 @@ def _refuse_existing(path: Path) -> None:
 def init(
     data: o.DataPath = None,
     target: o.Target = None,
+    event: o.Event = None,
+    positive: o.Positive = None,
     participants: o.Participants = None,
     ignore: o.Ignore = None,
     site_column: o.SiteColumn = None,
+    group_column: o.GroupColumn = None,
     encoding: o.Encoding = None,
     decimal: o.Decimal = None,
     date_order: o.DateOrder = None,
     sheet: o.Sheet = None,
+    missing: o.Missing = None,
+    header: o.Header = None,
+    recode: o.Recode = None,
     out: Annotated[Path, Option(help="The file to write.")] = Path("federation.toml"),
 ) -> None:
     """Write a commented config, with the columns of the given data."""
-    changes = overrides(locals())
+    changes = o.settings(
+        data=data,
+        target=target,
+        event=event,
+        positive=positive,
+        participants=participants,
+        ignore=ignore,
+        site_column=site_column,
+        group_column=group_column,
+        **o.spelling(encoding, decimal, date_order, sheet, missing, header, recode),
+    )
     from fedga_secure.config.file import load_config
     from fedga_secure.data.starter import starter_config
     from fedga_secure.storage import write_file
 
     _refuse_existing(out)
-    text, notes = starter_config(load_config(None, changes), out.resolve().parent)
+    with o.showing_columns():
+        text, notes = starter_config(load_config(None, changes), out.resolve().parent)
     write_file(out, text, replace=False)
     terminal.say(*notes, f"Wrote {out}. Check its columns, then: fedga run {out}")
 
@@ -50,6 +66,9 @@ def predict(
     decimal: o.Decimal = None,
     date_order: o.DateOrder = None,
     sheet: o.Sheet = None,
+    missing: o.Missing = None,
+    header: o.Header = None,
+    recode: o.Recode = None,
     code: Annotated[Path, Option(help="Where the model factory's module is.")] = Path(),
 ) -> None:
     """Apply a run's preprocessing and model to new rows."""
@@ -59,9 +78,7 @@ def predict(
 
     if out:
         _refuse_existing(out)
-    spelling = Spelling(
-        encoding=encoding or "utf-8-sig", decimal=decimal, date_order=date_order, sheet=sheet
-    )
+    spelling = Spelling(**o.spelling(encoding, decimal, date_order, sheet, missing, header, recode))
     text, notes = predict(run, file, spelling, keep or [], code)
     terminal.warn(*notes)
     if out:  # the byte-order mark tells Excel that it is UTF-8

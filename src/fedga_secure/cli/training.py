@@ -15,6 +15,7 @@ from fedga_secure.errors import ConfigError, CorruptionError, FedGAError
 
 if TYPE_CHECKING:
     from fedga_secure.protocol.records import RoundRecord
+    from fedga_secure.runtime.job import Job
 
 _SETTINGS = ("participants", "rounds", "scheme", "strategy", "seed")
 _DATA = (
@@ -41,6 +42,16 @@ def status(record: "RoundRecord") -> str:
     return f"fitness {record.mean_fitness:.3f}{test}"
 
 
+def spare_threads(job: "Job") -> None:
+    """A small model on rows gains nothing from threads, and on a busy machine they cost much."""
+    import torch
+
+    from fedga_secure.runtime.config_job import RowJob
+
+    if isinstance(job, RowJob) and sum(p.numel() for p in job.build().parameters()) < 100_000:
+        torch.set_num_threads(1)
+
+
 @contextmanager
 def resumable(out: Path) -> Iterator[None]:
     """Tell the user how to go on if the run stops early."""
@@ -60,6 +71,8 @@ def run(
     config: o.ConfigFile = None,
     data: o.DataPath = None,
     target: o.Target = None,
+    event: o.Event = None,
+    positive: o.Positive = None,
     participants: o.Participants = None,
     rounds: o.Rounds = None,
     scheme: Annotated[str | None, Option(help="ckks (default), paillier or plain.")] = None,
@@ -69,21 +82,40 @@ def run(
     split: o.Split = None,
     alpha: o.Alpha = None,
     site_column: o.SiteColumn = None,
+    group_column: o.GroupColumn = None,
     encoding: o.Encoding = None,
     decimal: o.Decimal = None,
     date_order: o.DateOrder = None,
     sheet: o.Sheet = None,
+    missing: o.Missing = None,
+    header: o.Header = None,
+    recode: o.Recode = None,
     out: o.Out = None,
     resume: o.Resume = False,
     keys: o.Keys = Path("keys"),
 ) -> None:
     """Train with all parties on this machine. Without data, on handwritten digits."""
-    changes = overrides(locals())
+    changes = o.settings(
+        data=data,
+        target=target,
+        event=event,
+        positive=positive,
+        participants=participants,
+        rounds=rounds,
+        scheme=scheme,
+        strategy=strategy,
+        seed=seed,
+        ignore=ignore,
+        split=split,
+        alpha=alpha,
+        site_column=site_column,
+        group_column=group_column,
+        **o.spelling(encoding, decimal, date_order, sheet, missing, header, recode),
+    )
     from fedga_secure.config.file import load_config
     from fedga_secure.runtime.folder import RunFolder, fresh_path
 
-    if resume and out is None:
-        raise ConfigError("--resume needs the run's folder as --out")
+    o.check_resume(resume, out)
     folder = RunFolder(out := out or fresh_path())
     if resume and folder.finished:
         terminal.say(f"The run in {out} is already finished.")
@@ -98,7 +130,9 @@ def run(
     from fedga_secure.runtime.config_job import from_config
     from fedga_secure.runtime.local import LocalRun, Output
 
-    job = from_config(settings)
+    with o.showing_columns():
+        job = from_config(settings)
+    spare_threads(job)
     local = LocalRun(job, settings, device=settings.device)
     terminal.say(f"{settings.strategy} under {settings.scheme}, {len(job.learners)} participants")
     terminal.say(*local.notes)

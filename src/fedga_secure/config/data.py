@@ -1,7 +1,7 @@
 """Where the data is, how it is written, and what its columns are."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, PositiveInt, model_validator
 
@@ -9,7 +9,9 @@ from fedga_secure.config.model import Reference
 from fedga_secure.records import Section
 from fedga_secure.settings.run import Name
 
-Task = Literal["classification", "regression"]
+Task = Literal["classification", "regression", "survival"]
+SPARE_CODES = 8  # shared by the values that a column's list lacks
+MAX_BUCKETS = 1 << 16
 
 
 class Schema(Section):
@@ -19,23 +21,45 @@ class Schema(Section):
 
     task: Task | None = None
     classes: tuple[str, ...] = ()
+    positive: str | None = None  # of two classes
     numbers: tuple[str, ...] = ()
     dates: tuple[str, ...] = ()
     categories: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    hashed: dict[str, Annotated[int, Field(ge=2, le=MAX_BUCKETS)]] = Field(default_factory=dict)
     shape: tuple[PositiveInt, ...] = ()  # of one sample, for arrays instead of tables
 
     @property
+    def codes(self) -> dict[str, int]:
+        """How many codes each categorical column has, in the order that rows hold them.
+
+        Code 0 is missing, the listed values follow, and any other value is hashed to the rest.
+        """
+        return {
+            name: 1 + len(self.categories.get(name, ())) + self.hashed.get(name, SPARE_CODES)
+            for name in sorted({*self.categories, *self.hashed}, key=str.casefold)
+        }
+
+    @property
     def features(self) -> list[str]:
-        return [*self.numbers, *self.dates, *sorted(self.categories)]
+        return [*self.numbers, *self.dates, *self.codes]
+
+    @property
+    def positive_code(self) -> int | None:
+        return self.classes.index(self.positive) if self.positive in self.classes else None
 
 
 class Spelling(Section):
-    """How a file is written, for the cases that the file itself leaves open."""
+    """How a file is written, where the file itself leaves it open. Sites may differ in these."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
 
     encoding: str = "utf-8-sig"
     decimal: Literal[".", ","] | None = None
     date_order: Literal["day-first", "month-first"] | None = None
     sheet: str | None = None
+    header: tuple[str, ...] = ()  # for a file that has none
+    missing: tuple[str, ...] = ()  # codes, in every column
+    recode: dict[str, dict[str, str]] = Field(default_factory=dict)  # column -> old -> new
 
 
 class Data(Spelling):
@@ -44,11 +68,13 @@ class Data(Spelling):
     factory: Reference | None = None
     test: Path | None = None
     target: str | None = None
+    event: str | None = None  # makes the target a time to this event
+    positive: str | None = None
     ignore: tuple[str, ...] = ()
     split: Literal["iid", "dirichlet"] = "iid"
     alpha: float = Field(0.5, gt=0)
     site_column: str | None = None
-    group_column: str | None = None
+    group_column: str | None = None  # left out, a repeating identifier; "" for none
     test_fraction: float = Field(0.2, ge=0, le=0.5)
     class_weights: Literal["auto", "balanced", "none"] = "auto"
 

@@ -1,5 +1,7 @@
 """The whole config, and reading it."""
 
+import hashlib
+import json
 import os
 from pathlib import Path
 from typing import Any, Self
@@ -28,19 +30,24 @@ class Config(Settings):
 
     @model_validator(mode="after")
     def _columns_agree_with_the_rest(self) -> Self:
-        unwanted = {name.casefold() for name in (self.data.target or "", *self.data.ignore)}
-        if clash := [name for name in self.columns.features if name.casefold() in unwanted]:
+        data, columns = self.data, self.columns
+        unwanted = {name.casefold() for name in (data.target, data.event, *data.ignore) if name}
+        if clash := [name for name in columns.features if name.casefold() in unwanted]:
             raise ValueError(f"[columns] lists {clash[0]!r}, which is the target or is ignored")
-        if self.columns.classes and self.columns.task == "regression":
-            raise ValueError("[columns] lists classes, but the task is regression")
+        if columns.classes and columns.task in ("regression", "survival"):
+            raise ValueError(f"[columns] lists classes, but the task is {columns.task}")
+        if columns.task == "survival" and not data.event:
+            raise ValueError("the task is survival, so data.event must name the event's column")
+        if data.event and (columns.classes or columns.task not in (None, "survival")):
+            raise ValueError('data.event is set, so [columns] needs task = "survival", no classes')
         return self
 
     def terms(self) -> dict[str, Any]:
         """Where a party keeps its files, and how they are spelt, is its own business."""
         agreed = {*Settings.model_fields, "model", "columns"}
-        data = {"target", "class_weights", "factory"}
+        data = {"target", "event", "positive", "class_weights", "factory"}
         include: dict[str, Any] = dict.fromkeys(agreed, True) | {"data": data}
-        return flatten(self.model_dump(mode="json", include=include))
+        return without_labels(flatten(self.model_dump(mode="json", include=include)))
 
     def at_site(self, name: str, path: Path | None) -> Self:
         """The config as one site of a federation uses it: with its own data alone."""
@@ -51,7 +58,7 @@ class Config(Settings):
             raise ConfigError("give this site's data with --data")
         columns = self.columns
         if not (columns.features or columns.shape) or not (
-            columns.classes or columns.task == "regression"
+            columns.classes or columns.task in ("regression", "survival")
         ):
             raise ConfigError(
                 "sites cannot see each other's files, so the config must state its [columns]; "
@@ -66,11 +73,31 @@ class Config(Settings):
         return Path(os.path.relpath(found)) if found.is_relative_to(Path.cwd()) else found
 
 
+def without_labels(terms: dict[str, Any]) -> dict[str, Any]:
+    """Terms are sent, stored and shown by the server, so labels stand in them as digests."""
+    labelled = ("columns.categories.", "columns.classes", "columns.positive", "data.positive")
+    return terms | {
+        name: "digest " + hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+        for name, value in terms.items()
+        if value and name.startswith(labelled)
+    }
+
+
 def read_toml(path: Path) -> tomlkit.TOMLDocument:
     try:
         return tomlkit.parse(read_file(path, "the config", 4 << 20).decode("utf-8-sig"))
     except (TOMLKitError, UnicodeDecodeError) as error:
         raise ConfigError(f"{path} is not valid UTF-8 TOML: {error}") from None
+
+
+def _merged(stated: Any, added: dict[str, Any]) -> Any:
+    """A site's own recoding adds to the config's."""
+    if not isinstance(stated, dict):
+        return added
+    return stated | {
+        key: _merged(stated.get(key), value) if isinstance(value, dict) else value
+        for key, value in added.items()
+    }
 
 
 def load_config(
@@ -84,6 +111,8 @@ def load_config(
     for name, value in overrides.items():
         section, _, key = name.rpartition(".")
         table = tree.setdefault(section, {}) if section else tree
+        if name == "data.recode" and value and isinstance(table, dict):
+            value = _merged(table.get(key), value)
         if value is not None and isinstance(table, dict):
             table[key] = value.resolve() if isinstance(value, Path) else value
             if name == "data.path":

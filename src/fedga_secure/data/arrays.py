@@ -6,6 +6,7 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -114,13 +115,18 @@ def check_shape(arrays: Arrays, schema: Schema) -> NDArray[Any]:
     return arrays.x
 
 
+def unlabelled(arrays: Arrays, schema: Schema) -> Rows:
+    x = check_shape(arrays, schema)
+    return Rows(x, np.zeros((len(x), 0), np.int32), np.zeros(len(x)))
+
+
 def as_rows(arrays: Arrays, schema: Schema) -> Rows:
-    x, y = check_shape(arrays, schema), _labels(arrays)
+    rows, y = unlabelled(arrays, schema), _labels(arrays)
     if not schema.classes:
-        return Rows(x, y.astype(np.float64))
+        return replace(rows, y=y.astype(np.float64))
     values, inverse = np.unique(y, return_inverse=True)
     if strange := [str(value) for value in values if str(value) not in schema.classes]:
         raise DataError(
             f"{arrays.path}: label {strange[0]!r} is not one of {schema.classes!r:.200}"
         )
-    return Rows(x, np.array([schema.classes.index(str(value)) for value in values])[inverse])
+    return replace(rows, y=np.array([schema.classes.index(str(each)) for each in values])[inverse])

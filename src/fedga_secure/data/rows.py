@@ -1,7 +1,7 @@
 """Data under a schema: a matrix of unscaled features, and the targets."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,23 +12,56 @@ from fedga_secure.config.data import Data, Schema
 from fedga_secure.data import cells
 from fedga_secure.data.table import Table
 from fedga_secure.errors import DataError
+from fedga_secure.learning import splits
 from fedga_secure.learning.splits import Indices, Labels
 from fedga_secure.recipe import Floats
 
 
 @dataclass(frozen=True)
 class Rows:
-    x: NDArray[Any]  # NaN where a number is missing
-    y: Labels  # class numbers, or quantities
+    numbers: NDArray[Any]  # numbers, then dates; NaN where missing. Or arrays, as they come
+    codes: NDArray[np.int32]  # one column for each of `Schema.codes`
+    y: Labels  # class numbers, quantities or times
+    events: NDArray[np.bool_] | None = None  # whether each time ended in the event
     groups: Labels | None = None
     sites: Labels | None = None
+    listed: tuple[int, ...] = ()
 
     def __len__(self) -> int:
-        return len(self.x)
+        return len(self.y)
+
+    @property
+    def x(self) -> NDArray[Any]:
+        blocks = [self.codes[:, [k]] == np.arange(1, n + 1) for k, n in enumerate(self.listed)]
+        return np.column_stack([self.numbers, *blocks]) if blocks else self.numbers
+
+    @property
+    def strata(self) -> Labels:
+        """What a split keeps evenly spread."""
+        return self.y if self.events is None else self.events
+
+    @property
+    def people(self) -> int:
+        return len(self if self.groups is None else np.unique(self.groups))
+
+    def _arrays(self) -> dict[str, NDArray[Any]]:
+        return {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
 
     def take(self, at: Indices) -> "Rows":
-        groups, sites = (None if each is None else each[at] for each in (self.groups, self.sites))
-        return Rows(self.x[at], self.y[at], groups, sites)
+        taken: dict[str, Any] = {name: each[at] for name, each in self._arrays().items()}
+        return replace(self, **taken)
+
+    @staticmethod
+    def joined(parts: Sequence["Rows"]) -> "Rows":
+        """Several sites' rows. Each site's people stay its own."""
+        whole: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in parts[0]._arrays().keys() - {"groups"}
+        }
+        if any(part.groups is not None for part in parts):
+            own = [splits.units(len(part), part.groups) for part in parts]
+            whole["groups"] = np.concatenate([each * len(own) + k for k, each in enumerate(own)])
+        return replace(parts[0], **whole)
 
 
 class Encoder:
@@ -39,16 +72,24 @@ class Encoder:
         self.problems: list[str] = []
         self.notes: list[str] = []
 
-    def features(self, table: Table, *, strict: bool = True) -> Floats:
-        """Numbers and dates, then one column for each category. Unless `strict`, an unknown
-        category counts as missing."""
+    def unlabelled(self, table: Table, *, strict: bool = False) -> Rows:
         schema = self.schema
         blocks = [self._attempt(table, table.numbers, name) for name in schema.numbers]
         blocks += [self._attempt(table, table.dates, name) for name in schema.dates]
-        for name, values in sorted(schema.categories.items(), key=lambda item: cells.fold(item[0])):
-            codes = self._attempt(table, partial(self._codes, table, values, strict), name)
-            blocks.append(codes[:, None] == np.arange(len(values)))
-        return np.column_stack(blocks).astype(np.float64, copy=False)
+        listed = [schema.categories.get(name, ()) for name in schema.codes]
+        codes = [
+            np.nan_to_num(self._attempt(table, partial(self._codes, table, values, strict), n) + 1)
+            for n, values in zip(schema.codes, listed, strict=True)
+        ]
+        return Rows(
+            np.array(blocks, np.float64).reshape(-1, len(table)).T,
+            np.array(codes, np.int32).reshape(-1, len(table)).T,
+            np.zeros(len(table)),
+            listed=tuple(map(len, listed)),
+        )
+
+    def features(self, table: Table, *, strict: bool = True) -> Floats:
+        return self.unlabelled(table, strict=strict).x
 
     def rows(self, table: Table, data: Data, *, for_testing: bool = False) -> Rows:
         assert data.target
@@ -56,7 +97,7 @@ class Encoder:
             raise DataError(
                 f"{table.path} has none of the expected columns; it has {table.names!r:.400}"
             )
-        x = self.features(table, strict=not for_testing)
+        x = self.unlabelled(table, strict=not for_testing)
         classes = self.schema.classes
         read = partial(self._codes, table, classes, True) if classes else table.numbers
         y = self._attempt(table, read, data.target)
@@ -70,7 +111,8 @@ class Encoder:
         elif unknown := len(y) - len(known):
             self.notes.append(f"{table.path}: {unknown} rows without {data.target!r} are left out.")
         y = np.nan_to_num(y).astype(np.int64) if classes else y
-        return Rows(x, y, groups, sites).take(known)
+        events = self._attempt(table, table.numbers, data.event) > 0 if data.event else None
+        return replace(x, y=y, events=events, groups=groups, sites=sites).take(known)
 
     def _attempt(
         self, table: Table, read: Callable[[str], NDArray[Any]], name: str

@@ -13,6 +13,14 @@ MAX_CATEGORIES = 100
 MAX_CLASSES = 1000
 MAX_NUMERIC_CLASSES = 20  # a target with more distinct numbers is a quantity
 _SAMPLE = 500
+_ALL_CLEAR = re.compile(
+    r"(no|not|non|without)([\W_].*)?|n|f|false|neg(ative)?|absent|none|benign|healthy|well|normal"
+    r"|control|alive|living|surviv(ed|or)|good|ok|ham|legit(imate)?|stayed|retained|low|<.*"
+)
+_FINDING = re.compile(
+    r"yes|true|pos(itive)?|present|malignant|ill|sick|diseased?|abnormal|case|dead|died|death"
+    r"|deceased|bad|fail(ed|ure)?|spam|fraud|churn(ed)?|default(ed)?|high"
+)
 _IDENTIFIER = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|mrn)|id[\W_].*|unnamed: \d+|__index_level_\d+__)|.*[a-z](ID|Id)"
 )
@@ -25,7 +33,7 @@ def complete(schema: Schema, tables: Sequence[Table], data: Data) -> tuple[Schem
     if not any(data.target in table for table in tables):
         tables[0].text(data.target)
     targets = _gather(tables, data.target)
-    task = schema.task or (
+    task = ("survival" if data.event else schema.task) or (
         "regression" if not schema.classes and _is_quantity(targets) else "classification"
     )
     if task == "classification" and not schema.classes:
@@ -39,11 +47,31 @@ def complete(schema: Schema, tables: Sequence[Table], data: Data) -> tuple[Schem
     return (schema, []) if schema.features else _with_features(schema, tables, data)
 
 
+def with_positive(schema: Schema, chosen: str | None) -> Schema:
+    """The default follows from the two names alone, so that every site arrives at the same."""
+    chosen = chosen or schema.positive
+    if len(schema.classes) != 2:
+        if chosen:
+            raise DataError(f"positive is {chosen!r}, but the target does not have two classes")
+        return schema
+    if not chosen:
+        return schema.changed(positive=max(schema.classes, key=_alarm))
+    for name in schema.classes:
+        if cells.label(name) == cells.label(chosen):
+            return schema.changed(positive=name)
+    raise DataError(f"positive is {chosen!r}, but the classes are {list(schema.classes)}")
+
+
+def _alarm(name: str) -> tuple[bool, bool, float, str]:
+    key = cells.fold(name)
+    return not _ALL_CLEAR.fullmatch(key), bool(_FINDING.fullmatch(key)), _as_number(key) or 0, key
+
+
 def _with_features(schema: Schema, tables: Sequence[Table], data: Data) -> tuple[Schema, list[str]]:
     for name in data.ignore:
         if not any(name in table for table in tables):
             tables[0].text(name)
-    special = [data.target, data.site_column, data.group_column, *data.ignore]
+    special = [data.target, data.event, data.site_column, data.group_column, *data.ignore]
     names = {cells.fold(name): name for table in reversed(tables) for name in table.names}
     numbers, dates, categories, notes = [], [], {}, []
     # Sorted, so that the order of a file's columns makes no difference.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedga_secure.config.data import Schema
+from fedga_secure.config.data import Data, Schema
 from fedga_secure.config.file import Config
 from fedga_secure.data import arrays, schema
 from fedga_secure.data.readers import read_table
@@ -22,8 +22,9 @@ ROWS_PER_PARTICIPANT = 50  # fewer participants by default, rather than fewer ro
 class Loaded:
     schema: Schema
     sites: dict[str, Rows]
-    test: Rows | None
-    notes: list[str]
+    tests: dict[str, Rows]  # each site's own; a separate test file belongs to no site
+    test: Rows | None  # that file, or else all sites' test rows
+    notes: list[str]  # these hold no cell's value, so that a report may show them
 
 
 def site_names(count: int) -> list[str]:
@@ -53,14 +54,16 @@ def columns_of(config: Config) -> tuple[Schema, list[str]]:
 def load(config: Config) -> Loaded:
     data, paths = config.data, _paths(config)
     columns, parts, test, notes = _read(config, paths) if paths else _digits()
-    tests = [test] if test else []
-    named = dict(zip(data.sites or [""], parts, strict=True))
-    if not test and data.test_fraction:
-        # A site sets the same rows aside here as it would in a real federation.
-        for name, rows in named.items():
-            kept, taken = _carve(config, name, rows)
-            named[name], tests = rows.take(kept), [*tests, rows.take(taken)]
-    sites = named if data.sites else _share_out(config, named[""], bool(columns.classes))
+    columns = schema.with_positive(columns, data.positive)
+    fraction = 0 if test else data.test_fraction
+    if data.sites:
+        sites = dict(zip(data.sites, parts, strict=True))
+    else:
+        sites = _share_out(config, parts[0], columns, 1 - fraction)
+    tests = {}
+    for name, rows in sites.items():
+        if fraction and len(rows) > 1:
+            sites[name], tests[name] = map(rows.take, _carve(config, name, rows))
     if config.participants not in (None, len(sites)):
         raise DataError(
             f"participants is {config.participants}, but the data has {len(sites)} sites"
@@ -69,18 +72,29 @@ def load(config: Config) -> Loaded:
         raise DataError(
             bullets("too few rows to train on and hold out; use fewer participants", small)
         )
-    if not tests:
-        return Loaded(columns, sites, None, notes)
-    x, y = np.concatenate([rows.x for rows in tests]), np.concatenate([rows.y for rows in tests])
-    return Loaded(columns, sites, Rows(x, y), notes)
+    return Loaded(columns, sites, tests, Rows.joined([*tests.values()]) if tests else test, notes)
+
+
+def labelled(path: Path, columns: Schema, data: Data) -> tuple[Rows, list[str]]:
+    """A file's rows under a finished run's columns, to test its model on."""
+    if columns.shape:
+        train, test = arrays.read_arrays(path, data.target)
+        return arrays.as_rows(test or train, columns), []
+    encoder = Encoder(columns)
+    table = read_table(path, [data.target or "", *columns.features], data)
+    rows = encoder.rows(table, data, for_testing=True)
+    if encoder.problems:
+        raise DataError(bullets("the file does not fit the model", encoder.problems))
+    return rows, encoder.notes
 
 
 def _carve(config: Config, name: str, rows: Rows) -> tuple[splits.Indices, splits.Indices]:
+    """A site sets the same rows aside here as it would in a real federation."""
     try:
         random = random_for(config.seed, "test", name)
-        return splits.carve(rows.y, config.data.test_fraction, random, rows.groups)
+        return splits.carve(rows.strata, config.data.test_fraction, random, rows.groups)
     except DataError as error:
-        raise DataError(f"{name or config.data.path}: {error}") from None
+        raise DataError(f"{name}: {error}") from None
 
 
 def _digits() -> tuple[Schema, list[Rows], None, list[str]]:
@@ -126,18 +140,18 @@ def _read(config: Config, paths: list[Path]) -> tuple[Schema, list[Rows], Rows |
     return columns, parts, held, notes + encoder.notes
 
 
-def _share_out(config: Config, rows: Rows, has_classes: bool) -> dict[str, Rows]:
+def _share_out(config: Config, rows: Rows, columns: Schema, trained_on: float) -> dict[str, Rows]:
     data, random = config.data, random_for(config.seed, "sites")
     if rows.sites is not None:
         return {str(n): rows.take(np.flatnonzero(rows.sites == n)) for n in np.unique(rows.sites)}
-    fitting = max(config.fewest, min(DEFAULT_PARTICIPANTS, len(rows) // ROWS_PER_PARTICIPANT))
-    count = config.participants or fitting
+    fitting = int(len(rows) * trained_on) // ROWS_PER_PARTICIPANT
+    count = config.participants or max(config.fewest, min(DEFAULT_PARTICIPANTS, fitting))
     if data.split == "iid":
-        parts = splits.evenly(rows.y, count, random, rows.groups)
+        parts = splits.evenly(rows.strata, count, random, rows.groups)
     else:
         labels = (
-            rows.y
-            if has_classes
+            rows.strata
+            if columns.task != "regression"
             else np.digitize(rows.y, np.quantile(rows.y, [0.2, 0.4, 0.6, 0.8]))
         )
         parts = splits.dirichlet(labels, count, data.alpha, random, rows.groups)

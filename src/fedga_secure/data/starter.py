@@ -44,7 +44,8 @@ class_weights = "auto" # weigh classes equally when one is rare; or "balanced", 
 def starter_config(config: Config, folder: Path) -> tuple[str, list[str]]:
     columns, notes = sources.columns_of(config)
     data = config.data.model_dump(
-        include={"target", "site_column", *Spelling.model_fields}, exclude_defaults=True
+        include={"target", "event", "positive", "site_column", *Spelling.model_fields},
+        exclude_defaults=True,
     )
     table = tomlkit.table()
     if config.data.path:

@@ -12,9 +12,14 @@ Labels = NDArray[Any]
 MAX_HELD_OUT = 1000  # more adds scoring time in every round, and little precision
 
 
+def units(count: int, groups: Labels | None) -> Indices:
+    """Numbers each row's group from 0; without groups, a row is its own."""
+    return np.arange(count) if groups is None else np.unique(groups, return_inverse=True)[1]
+
+
 def _ranks(labels: Labels, groups: Labels | None, random: np.random.Generator) -> Indices:
     """Each row's place in a random order that is sorted by label; a group shares one place."""
-    unit = np.arange(len(labels)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    unit = units(len(labels), groups)
     mean_label = np.bincount(unit, labels) / np.bincount(unit)
     order = np.lexsort((random.random(len(mean_label)), mean_label))
     return np.argsort(order)[unit]
@@ -25,11 +30,11 @@ def carve(
 ) -> tuple[Indices, Indices]:
     """The rows that remain, and an evenly spread `fraction` of them, at least one."""
     ranks = _ranks(labels, groups, random)
-    units = int(ranks.max()) + 1
-    if units < 2:
+    total = int(ranks.max()) + 1
+    if total < 2:
         raise DataError("at least 2 rows (or groups) are needed, so that one can be held out")
-    count = min(max(1, round(fraction * units)), units - 1)
-    taken = np.isin(ranks, ((np.arange(count) + random.random()) * units / count).astype(int))
+    count = min(max(1, round(fraction * total)), total - 1)
+    taken = np.isin(ranks, ((np.arange(count) + random.random()) * total / count).astype(int))
     return np.flatnonzero(~taken), np.flatnonzero(taken)
 
 
