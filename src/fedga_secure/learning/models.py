@@ -1,9 +1,11 @@
 """The built-in model, users' factories, and model files."""
 
+import copy
 import importlib
 import inspect
 import math
 import sys
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from torch import Tensor, nn
 
 from fedga_secure.config.model import Model
 from fedga_secure.errors import ConfigError, FedGAError, FormatError, StorageError
+from fedga_secure.protocol.generators import seeded
 from fedga_secure.storage import atomic
 
 
@@ -46,8 +49,9 @@ def call(reference: str, folder: Path, **offered: Any) -> Any:
 def build(
     spec: Model, folder: Path, seed: int, shape: tuple[int, ...] = (), outputs: int = 0
 ) -> nn.Module:
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    # A factory may make its tensors on the accelerator.
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    with seeded(seed, [accelerator] if accelerator and spec.factory else []):
         if not spec.factory:
             return Perceptron([math.prod(shape), *spec.hidden, outputs])
         sizes = {"inputs": math.prod(shape), "outputs": outputs} if outputs else {}
@@ -57,6 +61,25 @@ def build(
     return model
 
 
+def clone(model: nn.Module, *, share_frozen: bool = False) -> nn.Module:
+    """A deep copy, also of the tensors that torch refuses to copy that way."""
+    if not isinstance(model, nn.Module):
+        raise ConfigError(f"expected a torch.nn.Module, got {type(model).__name__}")
+    ready: dict[int, Any] = {}
+    for layer in model.modules():
+        for tensor in (*vars(layer).values(), *layer.buffers(recurse=False)):
+            if nn.parameter.is_lazy(tensor):
+                ready[id(tensor)] = tensor  # it has no values, and is refused by name later
+            elif isinstance(tensor, Tensor) and (tensor.grad_fn or tensor.layout != torch.strided):
+                ready[id(tensor)] = tensor.detach().clone()  # as weight_norm and prune leave them
+    if share_frozen:
+        ready |= {id(p): p for p in model.parameters() if not p.requires_grad}
+    try:
+        return copy.deepcopy(model, ready)
+    except Exception as error:
+        raise ConfigError(f"the model cannot be copied: {type(error).__name__}: {error}") from error
+
+
 def to_device(model: nn.Module, device: str | torch.device | None) -> nn.Module:
     try:
         return model if device is None else model.to(device)
@@ -64,12 +87,36 @@ def to_device(model: nn.Module, device: str | torch.device | None) -> nn.Module:
         raise ConfigError(f"device {str(device)!r} cannot be used: {error}") from None
 
 
+def unsavable(model: nn.Module) -> list[str]:
+    """What a safetensors file cannot hold, each with the way out."""
+    problems = []
+    for name, value in model.state_dict().items():
+        if not isinstance(value, Tensor):
+            cure = "let get_extra_state return a tensor" if "_extra_state" in name else "remove it"
+            problems.append(f"{name!r} cannot be saved, as it is a {type(value).__name__}; {cure}")
+        elif value.layout != torch.strided:
+            cure = "make it dense, or register it with persistent=False"
+            problems.append(f"{name!r} cannot be saved, as it is sparse; {cure}")
+        elif not _is_savable(value.dtype):
+            problems.append(f"{name!r} cannot be saved as {value.dtype}; use another dtype")
+    return problems
+
+
+@cache
+def _is_savable(dtype: torch.dtype) -> bool:
+    try:
+        safetensors.torch.save({"trial": torch.empty(1, dtype=dtype)})
+    except (KeyError, ValueError, RuntimeError, safetensors.SafetensorError):
+        return False
+    return True
+
+
 def save(model: nn.Module, path: Path) -> None:
     """Tied tensors are stored under each of their names, so that strict loading succeeds."""
     tensors, seen = {}, set()
     for name, tensor in model.state_dict().items():
         storage = tensor.untyped_storage().data_ptr()
-        tensors[name] = tensor.to("cpu", copy=storage in seen).contiguous()
+        tensors[name] = tensor.to("cpu", copy=storage in seen).resolve_conj().contiguous()
         seen.add(storage)
     with atomic(path) as draft:
         try:

@@ -1,129 +1,160 @@
 """Running a model on a batch, and judging its output."""
 
 import inspect
+import logging
+import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from fedga_secure.errors import DataError
-from fedga_secure.protocol.learner import Score
+from fedga_secure.learning import batches, tasks
+from fedga_secure.learning.tasks import Task
+from fedga_secure.protocol import modes
+from fedga_secure.protocol.learner import Score, named_numbers
 
 Loss = Callable[[Any, Any], Tensor]
-Metric = Callable[[Tensor, Tensor], Any]
-_TARGET_KEYS = ("labels", "label", "target", "y")
+Metric = Callable[[Any, Any], Any]
+# How metrics fail on one class or no events. Any other exception is a mistake in the metric.
+UNDEFINED = (ValueError, ArithmeticError, IndexError, RuntimeError)
+
+log = logging.getLogger("fedga_secure")
 
 
-@dataclass(frozen=True)
+class Step(NamedTuple):
+    loss: Tensor
+    output: Any
+    target: Any
+    task: Task | None  # None where the meaning of the output is not certain
+
+
+class AmbiguousShapes(DataError):
+    """This batch can be read in two ways. One of another size may settle it."""
+
+
+@dataclass
 class Objective:
-    """By default: cross-entropy and accuracy for integer targets, MSE and R2 for floats."""
+    """The user's loss and metric, or the defaults. Sites that share one are read alike."""
 
     loss: Loss | None = None
     metric: Metric | None = None
     class_weights: Tensor | None = None
+    task: Task | None = None  # of the default loss; the first batch settles it
+    _feed: "_Feed | None" = field(default=None, init=False)
+    _warned: bool = field(default=False, init=False)
 
-    def step(self, model: nn.Module, batch: Any) -> tuple[Tensor, Any, Any]:
-        """The loss, the model's output and the target."""
-        reference = next(p for p in model.parameters() if p.is_floating_point())
-        if isinstance(batch, Mapping):
-            key = next((key for key in _TARGET_KEYS if key in batch), None)
-            if key is None:
-                raise DataError(f"a dict batch needs one of the keys {', '.join(_TARGET_KEYS)}")
-            inputs, target = [{name: x for name, x in batch.items() if name != key}], batch[key]
-        elif isinstance(batch, list | tuple) and len(batch) >= 2:
-            *inputs, target = batch
-        else:
-            raise DataError("each sample must be (x, y), or a dict")
-        inputs, target = _moved(inputs, reference), _moved(target, reference, cast=False)
-        if not isinstance(inputs[0], Mapping):
-            output = model(*inputs)
-        elif self.loss is None and _computes_loss(model):
+    def step(self, model: nn.Module, batch: Any) -> Step:
+        inputs, given = batches.split(batch)
+        inputs, target = batches.to_model(inputs, given, model)
+        by_name = len(inputs) == 1 and isinstance(inputs[0], Mapping)
+        if by_name and self.loss is None and _computes_loss(model):
             output = model(**inputs[0], labels=target)
-            return output["loss"], output["logits"], target
-        else:
-            output = model(**inputs[0]) if _takes(model, inputs[0]) else model(inputs[0])
+            logits = output["logits"]
+            task = tasks.of_transformer(model.config, logits, target)
+            return Step(output["loss"], logits, target, task)
+        output = self._call_with_dict(model, inputs[0]) if by_name else model(*inputs)
         output = getattr(output, "logits", output)
-        return (self.loss or self._default_loss)(output, target), output, target
+        if self.loss is not None:
+            task = tasks.of_loss(self.loss, output, target)
+            return Step(self.loss(output, target), output, target, task)
+        task = self._settle(output, target)
+        task.check(given)  # not the moved target: reading that would stall a GPU
+        if self.class_weights is not None and isinstance(task, tasks.Classes):
+            loss = task.loss(batches.widened(output), target, self.class_weights)
+        else:
+            loss = task.loss(batches.widened(output), target)
+        return Step(loss, output, target, task)
 
-    def _default_loss(self, output: Tensor, target: Tensor) -> Tensor:
-        output = output.to(torch.promote_types(output.dtype, torch.float32))
-        if output.numel() == target.numel():
-            binary = not target.is_floating_point()
-            loss = functional.binary_cross_entropy_with_logits if binary else functional.mse_loss
-            return loss(output, target.reshape(output.shape).to(output.dtype))
-        if target.is_floating_point():
+    def _call_with_dict(self, model: nn.Module, inputs: Mapping[str, Any]) -> Any:
+        """A signature cannot tell `forward(x)` from `forward(batch)`, so the first batch does."""
+        if self._feed:
+            return self._feed(model, inputs)
+        failures = []
+        for feed in _feeds(model, inputs):
+            try:
+                output = feed(model, inputs)
+            except Exception as error:
+                failures.append(error)
+            else:
+                self._feed = feed
+                return output
+        raise DataError(
+            f"forward{inspect.signature(model.forward)} failed on samples with the inputs "
+            f"{', '.join(map(repr, inputs))}: {type(failures[0]).__name__}: {failures[0]}"
+        ) from failures[0]
+
+    def _settle(self, output: Any, target: Any) -> Task:
+        possible = tasks.readings(output, target)
+        if self.task is None and len(possible) == 1:
+            self.task = possible[0]
+        if self.task and self.task in possible:
+            return self.task
+        found = f"outputs of {_described(output)} and targets of {_described(target)}"
+        if not possible:
             raise DataError(
-                f"float targets of shape {tuple(target.shape)} do not fit outputs of shape "
-                f"{tuple(output.shape)}; class labels must be integers"
+                f"there is no default loss for {found}. Class labels must be integers, "
+                "and quantities floats in the outputs' shape; otherwise pass loss="
             )
-        weights = None if self.class_weights is None else self.class_weights.to(output)
-        return functional.cross_entropy(_by_class(output, target), target.flatten().long(), weights)
+        if self.task:
+            raise DataError(f"{found} do not fit the other data, which hold {self.task.name}")
+        raise AmbiguousShapes(f"with {found}, either of two axes may hold the classes; pass loss=")
 
     @torch.no_grad()
-    def score(self, model: nn.Module, batches: Iterable[Any]) -> Score:
-        model.eval()
-        total, count, outputs, targets = 0.0, 0, [], []
-        for batch in batches:
-            loss, output, target = self.step(model, batch)
-            size = len(target) if isinstance(target, Tensor) else 1
-            total, count = total + float(loss) * size, count + size
-            pair = (output, target) if self.metric else self._decide(output, target)
-            if pair:
-                outputs.append(pair[0].cpu())
-                targets.append(pair[1].cpu())
-        if not outputs:
-            return Score(total / count, -total / count)
-        metric = self.metric or self._default_metric
-        return Score(total / count, float(metric(torch.cat(outputs), torch.cat(targets))))
+    def score(
+        self, model: nn.Module, sized: Iterable[tuple[int, Any]], *, strict: bool = False
+    ) -> Score:
+        """Judge batches, each given with its size. Unless `strict`, a metric may be undefined."""
+        total, sizes, outputs, targets, task = 0.0, [], [], [], None
+        with modes.evaluating(model):
+            for size, batch in sized:
+                loss, output, target, task = self.step(model, batch)
+                total += float(loss) * size
+                sizes.append(size)
+                if self.metric or task:
+                    pair = task.decide(output, target) if task and not self.metric else None
+                    output, target = batches.mapped(_for_metrics, pair or (output, target))
+                    outputs.append(output)
+                    targets.append(target)
+        mean = total / sum(sizes)
+        if not self.metric:
+            return Score(mean, task.fitness(outputs, targets) if task else -mean)
+        try:
+            result = self.metric(batches.joined(outputs, sizes), batches.joined(targets, sizes))
+        except UNDEFINED as error:
+            if strict:
+                raise
+            self._warn_once(error)
+            return Score(mean, math.nan)
+        named = named_numbers(result, "metric")
+        return Score(mean, next(iter(named.values())), named if isinstance(result, Mapping) else {})
 
-    def _decide(self, output: Any, target: Any) -> tuple[Tensor, Tensor] | None:
-        """Predictions beside targets, if it is clear what they mean; else fitness is minus loss."""
-        if not (isinstance(output, Tensor) and isinstance(target, Tensor)):
-            return None
-        if output.numel() != target.numel():
-            tokens = output.ndim == 3  # a language model shifts its labels out of our sight
-            if target.is_floating_point() or tokens or output.ndim < 2:
-                return None
-            return _by_class(output, target).argmax(1), target.flatten().long()
-        if isinstance(self.loss, nn.BCELoss):
-            return (output.flatten() > 0.5).long(), (target.flatten() > 0.5).long()
-        if isinstance(self.loss, nn.BCEWithLogitsLoss) or not target.is_floating_point():
-            return (output.flatten() > 0).long(), (target.flatten() > 0.5).long()
-        return output.reshape(target.shape).double(), target.double()
-
-    def _default_metric(self, predicted: Tensor, target: Tensor) -> Tensor:
-        if target.is_floating_point():
-            spread = (target - target.mean(0)).square().mean()
-            return 1 - (predicted - target).square().mean() / (spread if spread > 1e-12 else 1)
-        hits = (predicted == target).double()
-        if self.class_weights is None:
-            return hits[target >= 0].mean()
-        return torch.stack([hits[target == label].mean() for label in target.unique()]).mean()
+    def _warn_once(self, error: Exception) -> None:
+        if not self._warned:
+            log.warning("The metric is undefined on some data: %s: %s", type(error).__name__, error)
+        self._warned = True
 
 
-def _by_class(output: Tensor, target: Tensor) -> Tensor:
-    """One row of class scores for each target, whether classes are the last axis or the second."""
-    if output.ndim > 2 and output.shape[:-1] != target.shape:
-        output = output.movedim(1, -1)
-    return output.reshape(-1, output.shape[-1])
+_Feed = Callable[[nn.Module, Mapping[str, Any]], Any]
 
 
-def _moved(value: Any, like: Tensor, *, cast: bool = True) -> Any:
-    if isinstance(value, Tensor):
-        return value.to(like if cast and value.is_floating_point() else like.device)
-    if isinstance(value, Mapping):
-        return {name: _moved(item, like, cast=cast) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_moved(item, like, cast=cast) for item in value]
-    return value
+def _feeds(model: nn.Module, inputs: Mapping[str, Any]) -> list[_Feed]:
+    """The ways in which `forward` might take a dict of inputs, the likeliest first."""
+    feeds: list[_Feed] = []
+    if _takes(model, inputs):
+        feeds.append(lambda model, inputs: model(**inputs))
+    elif _takes(model, _tensors(inputs)):
+        feeds.append(lambda model, inputs: model(**_tensors(inputs)))
+    if len(_tensors(inputs)) == 1:
+        feeds.append(lambda model, inputs: model(*_tensors(inputs).values()))
+    return [*feeds, lambda model, inputs: model(inputs)]
 
 
-def _computes_loss(model: nn.Module) -> bool:
-    """Hugging Face models do, when given labels."""
-    return hasattr(model, "config") and "labels" in inspect.signature(model.forward).parameters
+def _tensors(inputs: Mapping[str, Any]) -> dict[str, Tensor]:
+    """Without file names and the like."""
+    return {name: value for name, value in inputs.items() if isinstance(value, Tensor)}
 
 
 def _takes(model: nn.Module, inputs: Mapping[str, Any]) -> bool:
@@ -132,3 +163,18 @@ def _takes(model: nn.Module, inputs: Mapping[str, Any]) -> bool:
     except TypeError:
         return False
     return True
+
+
+def _computes_loss(model: nn.Module) -> bool:
+    """Hugging Face models do, when given labels."""
+    return hasattr(model, "config") and "labels" in inspect.signature(model.forward).parameters
+
+
+def _for_metrics(tensor: Tensor) -> Tensor:
+    return batches.widened(tensor.cpu())
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, Tensor):
+        return f"{str(value.dtype).removeprefix('torch.')} {tuple(value.shape)}"
+    return f"type {type(value).__name__}"

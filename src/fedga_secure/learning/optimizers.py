@@ -27,50 +27,63 @@ class _BuiltIn:
 
     @torch.no_grad()
     def step(self) -> None:
-        training = self._training
         used = [p for p in self._parameters if p.grad is not None]
-        common: dict[str, Any] = {
-            "lr": training.lr,
-            "weight_decay": training.weight_decay,
-            "maximize": False,
-        }
-        tensors: Any = used
-        gradients: Any = [p.grad for p in used]
-        if training.optimizer == "sgd":
-            buffers = [self._state.get(p) for p in used]
-            sgd(
-                tensors,
-                gradients,
-                buffers,
-                momentum=training.momentum,
-                dampening=0,
-                nesterov=False,
-                foreach=False,
-                **common,
-            )
-            self._state.update(zip(used, buffers, strict=True))
-            return
-        for p in used:
-            if p not in self._state:
-                self._state[p] = (
-                    torch.zeros_like(p),
-                    torch.zeros_like(p),
-                    torch.zeros((), device=p.device),
-                )
-        means, squares, steps = map(list, zip(*(self._state[p] for p in used), strict=True))
-        common |= {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
-        common |= {"fused": not any(p.is_complex() for p in used)}
-        adam(
-            tensors,
-            gradients,
-            means,
-            squares,
-            [],
-            steps,
-            decoupled_weight_decay=training.optimizer == "adamw",
-            **common,
-        )
+        if self._training.optimizer == "sgd":
+            self._sgd(used)
+        else:
+            self._adam([p for p in used if _can_fuse(p)], fused=True)
+            self._adam([p for p in used if not _can_fuse(p)], fused=False)
 
     def zero_grad(self) -> None:
         for parameter in self._parameters:
             parameter.grad = None
+
+    def _sgd(self, parameters: list[Any]) -> None:
+        momenta = [self._state.get(p) for p in parameters]
+        sgd(
+            parameters,
+            [p.grad.to_dense() for p in parameters],
+            momenta,
+            lr=self._training.lr,
+            momentum=self._training.momentum,
+            weight_decay=self._training.weight_decay,
+            dampening=0,
+            nesterov=False,
+            maximize=False,
+            foreach=False,
+        )
+        self._state.update(zip(parameters, momenta, strict=True))
+
+    def _adam(self, parameters: list[Any], *, fused: bool) -> None:
+        if not parameters:
+            return
+        for p in parameters:
+            if p not in self._state:
+                count = torch.zeros((), device=p.device if fused else "cpu", dtype=torch.float32)
+                self._state[p] = torch.zeros_like(p), torch.zeros_like(p), count
+        means, squares, counts = map(list, zip(*(self._state[p] for p in parameters), strict=True))
+        gradients = [p.grad.to_dense() for p in parameters]
+        adam(
+            parameters,
+            [each.contiguous() for each in gradients] if fused else gradients,
+            means,
+            squares,
+            [],
+            counts,
+            lr=self._training.lr,
+            weight_decay=self._training.weight_decay,
+            decoupled_weight_decay=self._training.optimizer == "adamw",
+            beta1=0.9,
+            beta2=0.999,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+            foreach=False,
+            fused=fused,
+        )
+
+
+def _can_fuse(parameter: nn.Parameter) -> bool:
+    """The fused kernel walks through memory, whatever the strides say."""
+    supported = parameter.device.type in ("cpu", "cuda") and parameter.is_floating_point()
+    return supported and parameter.is_contiguous()

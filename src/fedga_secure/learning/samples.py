@@ -1,5 +1,6 @@
 """Batches from any map-style dataset."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
@@ -37,16 +38,24 @@ class Samples:
     def hold_out(self, fraction: float, random: np.random.Generator) -> tuple[Self, Self]:
         """Stratified where the labels can be had without loading the samples."""
         labels = np.zeros(len(self))
-        if self._tensors and self._tensors[-1].ndim == 1:
-            labels = self._tensors[-1][self._rows].double().cpu().numpy()
+        if self._tensors and self._tensors[-1].ndim == 1 and not self._tensors[-1].is_complex():
+            labels = self._tensors[-1][self._rows].cpu().double().numpy()
         kept, held = (
             type(self)(self._dataset, self._collate, self._rows[part])
             for part in splits.hold_out(labels, fraction, random)
         )
         return kept, held
 
-    def in_order(self, size: int) -> Iterator[Any]:
-        return map(self._batch, self._rows.split(size))
+    def in_order(self, size: int) -> Iterator[tuple[int, Any]]:
+        """Even batches of at most `size` samples, each with its size."""
+        parts = self._rows.tensor_split(math.ceil(len(self) / size))
+        return ((len(rows), self._batch(rows)) for rows in parts)
+
+    def survey(self, size: int, most: int) -> Iterator[Any]:
+        """Batches of all samples; or of `most`, evenly spread, if each has to be loaded."""
+        if self._tensors:
+            return map(self._batch, self._rows.split(max(size, 1024)))
+        return map(self._batch, self._rows[:: math.ceil(len(self) / most)].split(size))
 
     def epoch(self, size: int, *, whole_batches: bool) -> Iterator[Any]:
         """Shuffled. A last batch of one is always dropped: BatchNorm cannot train on it."""
@@ -57,4 +66,13 @@ class Samples:
     def _batch(self, rows: torch.Tensor) -> Any:
         if self._tensors:
             return [tensor.index_select(0, rows.to(tensor.device)) for tensor in self._tensors]
-        return (self._collate or default_collate)([self._dataset[row] for row in rows.tolist()])
+        samples = [self._dataset[row] for row in rows.tolist()]
+        if self._collate:
+            return self._collate(samples)
+        try:
+            return default_collate(samples)
+        except (RuntimeError, TypeError) as error:
+            raise DataError(
+                f"the samples cannot be stacked into a batch ({error}); pass collate_fn=, "
+                "or set batch_size=1 if they differ in size"
+            ) from error

@@ -1,6 +1,7 @@
 """The default learner: local training on a dataset."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import chain, count, islice
 from typing import Any
 
@@ -10,43 +11,52 @@ from torch import nn
 from fedga_secure.learning.objective import Objective
 from fedga_secure.learning.optimizers import optimizer_for
 from fedga_secure.learning.samples import Samples
+from fedga_secure.protocol import modes
 from fedga_secure.protocol.learner import Score
 from fedga_secure.settings.training import Training
 
 
+@dataclass(frozen=True)
 class Trainer:
-    def __init__(
-        self, data: Samples, held_out: Samples, training: Training, objective: Objective
-    ) -> None:
-        self._data, self._held_out = data, held_out
-        self._training, self._objective = training, objective
+    data: Samples
+    held_out: Samples
+    training: Training
+    objective: Objective
 
     @property
     def samples(self) -> int:
-        return len(self._data)
+        return len(self.data)
 
-    def train(self, model: nn.Module, round: int) -> None:
-        optimizer = optimizer_for(
-            self._training, [p for p in model.parameters() if p.requires_grad]
-        )
-        model.train().zero_grad()
-        with torch.enable_grad():
-            for batch in self._batches():
-                self._objective.step(model, batch)[0].backward()
-                optimizer.step()
-                optimizer.zero_grad()
+    def train(self, model: nn.Module, round: int) -> float | None:
+        return self._fit(model, self._batches())
+
+    def first_step(self, model: nn.Module) -> None:
+        self._fit(model, islice(self._batches(), 1))
 
     def score(self, model: nn.Module) -> Score:
-        return score(model, self._held_out, self._training, self._objective)
+        return self.objective.score(model, self.held_out_batches())
+
+    def held_out_batches(self) -> Iterator[tuple[int, Any]]:
+        """Without gradients a larger batch fits. Single samples may differ in size, so stay so."""
+        size = self.training.batch_size
+        return self.held_out.in_order(8 * size if size > 1 else 1)
+
+    def _fit(self, model: nn.Module, batches: Iterable[Any]) -> float | None:
+        optimizer = optimizer_for(self.training, [p for p in model.parameters() if p.requires_grad])
+        model.zero_grad()
+        losses = []
+        with modes.training(model, modes.resting_layers(model)), torch.enable_grad():
+            for batch in batches:
+                loss = self.objective.step(model, batch).loss
+                loss.backward()
+                optimizer.step()
+                optimizer.zero_grad()
+                losses.append(loss.detach())
+        return float(torch.stack(losses).float().mean()) if losses else None
 
     def _batches(self) -> Iterator[Any]:
-        epochs, size = self._training.epochs, self._training.batch_size
-        passes = (self._data.epoch(size, whole_batches=not epochs) for _ in count())
+        epochs, size = self.training.epochs, self.training.batch_size
+        passes = (self.data.epoch(size, whole_batches=not epochs) for _ in count())
         if epochs:
             return chain.from_iterable(islice(passes, epochs))
-        return islice(chain.from_iterable(passes), self._training.local_steps)
-
-
-def score(model: nn.Module, data: Samples, training: Training, objective: Objective) -> Score:
-    """Without gradients, a larger batch fits into the same memory."""
-    return objective.score(model, data.in_order(8 * training.batch_size))
+        return islice(chain.from_iterable(passes), self.training.local_steps)

@@ -1,14 +1,19 @@
 """What a participant needs from its data."""
 
-from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
+
+from fedga_secure.errors import ConfigError
 
 if TYPE_CHECKING:
     from torch import nn
 
 
 class Score(NamedTuple):
-    loss: float  # lower is better; decides picks and strikes
-    fitness: float  # higher is better; reported, and compared with target_fitness
+    loss: float  # lower is better; decides between candidates
+    fitness: float  # higher is better; compared with target_fitness. NaN where it is undefined
+    metrics: Mapping[str, float] = MappingProxyType({})  # by name, for the history
 
 
 @runtime_checkable
@@ -19,8 +24,23 @@ class Learner(Protocol):
     def samples(self) -> int:
         """How many examples it trains on."""
 
-    def train(self, model: "nn.Module", round: int) -> None:
-        """Improve the model in place. Torch's generator has been seeded for this site and round."""
+    def train(self, model: "nn.Module", round: int) -> float | None:
+        """Improve the model in place, and return the mean training loss if it is known.
+
+        Torch's generator has been seeded for this site and round.
+        """
 
     def score(self, model: "nn.Module") -> Score:
         """Judge the model on held-out data."""
+
+
+def named_numbers(result: Any, source: str) -> dict[str, float]:
+    """What a user's function measured. The first is the headline; a lone one is called "metric"."""
+    named = result if isinstance(result, Mapping) else {"metric": result}
+    try:
+        numbers = {str(name): float(value) for name, value in named.items()}
+    except (TypeError, ValueError, RuntimeError):
+        numbers = {}
+    if not numbers:
+        raise ConfigError(f"{source} must give a number or a dict of numbers, not {result!r:.80}")
+    return numbers

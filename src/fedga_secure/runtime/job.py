@@ -1,18 +1,21 @@
 """A job: the model to train, each participant's learner, and how to test the result."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from torch import nn
 
 from fedga_secure.data import sources
 from fedga_secure.errors import ConfigError, DataError, bullets
-from fedga_secure.learning import trainer
+from fedga_secure.learning import models, rehearsal
 from fedga_secure.learning.objective import Loss, Metric, Objective
 from fedga_secure.learning.samples import Collate, Samples
-from fedga_secure.protocol.learner import Learner
+from fedga_secure.learning.trainer import Trainer
+from fedga_secure.protocol import modes
+from fedga_secure.protocol.generators import devices_of, seeded
+from fedga_secure.protocol.learner import Learner, named_numbers
 from fedga_secure.settings.run import Settings
 
 Sites = Sequence[Any] | Mapping[str, Any]
@@ -22,11 +25,37 @@ Sites = Sequence[Any] | Mapping[str, Any]
 class Job:
     build: Callable[[], nn.Module]  # gives a new copy of the initial model
     learners: Mapping[str, Learner]
-    test: Callable[[nn.Module], float] | None = None
+    test: Callable[[nn.Module], float] | None = None  # gives the headline figure
     notes: list[str] = field(default_factory=list)
+    start: str = field(default="", kw_only=True)  # digest of the scaling that a run starts from
+
+    def rehearse(self, model: nn.Module, *, saving: bool = True) -> None:
+        """Try the model on the data, changing neither, and raise with every problem found.
+
+        A user's own learner or test function is not called, as that may have effects.
+        """
+        sites = {n: each for n, each in self.learners.items() if isinstance(each, Trainer)}
+        scorer = self.test.source if isinstance(self.test, _Test) else None
+        tests = {"test": scorer} if isinstance(scorer, Trainer) else {}
+        failures = rehearsal.rehearse(model, sites, tests) if sites or tests else {}
+        places = defaultdict(list)
+        for name, error in failures.items():
+            places[rehearsal.describe(error)].append(name)
+        problems = models.unsavable(model) if saving else []
+        problems += [f"{_listed(names)}: {cause}" for cause, names in places.items()]
+        if problems:
+            cause = next(iter(failures.values()), None)
+            raise DataError(bullets("the run cannot start", problems)) from cause
+
+    def measure(self, model: nn.Module) -> dict[str, float]:
+        """The test's numbers by name, the headline first. Leaves the model's modes as they are."""
+        if not self.test:
+            return {}
+        return (self.test if isinstance(self.test, _Test) else _Test(self.test)).measure(model)
 
     def metrics(self, model: nn.Module) -> dict[str, float]:
-        return {"metric": self.test(model)} if self.test else {}
+        """The figures of the final model, which may be more than each round's."""
+        return self.measure(model)
 
     def files(self) -> dict[str, str]:
         """What must be stored beside the model to use it."""
@@ -35,6 +64,27 @@ class Job:
     def alone(self, name: str) -> "Job":
         """The job as one participant would do it by itself."""
         return Job(self.build, {name: self.learners[name]}, self.test)
+
+
+@dataclass(frozen=True)
+class _Test:
+    """A test set, or a user's function that gives a number or a dict of them."""
+
+    source: Trainer | Callable[[nn.Module], Any]
+
+    def __call__(self, model: nn.Module) -> float:
+        return next(iter(self.measure(model).values()))
+
+    def measure(self, model: nn.Module) -> dict[str, float]:
+        with seeded(0, devices_of(model)), modes.evaluating(model):
+            if not isinstance(self.source, Trainer):
+                return named_numbers(self.source(model), "test")
+            score = self.source.score(model)
+            return named_numbers(score.metrics or score.fitness, "metric")
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names) if len(names) <= 4 else f"{names[0]} and {len(names) - 1} others"
 
 
 def _named(sites: Sites, what: str) -> dict[str, Any]:
@@ -65,9 +115,9 @@ def from_datasets(
             return site
         data = Samples(site, collate_fn)
         if held:
-            return trainer.Trainer(data, Samples(held[name], collate_fn), training, objective)
+            return Trainer(data, Samples(held[name], collate_fn), training, objective)
         random = sources.random_for(settings.seed, "holdout", name)
-        return trainer.Trainer(*data.hold_out(training.holdout, random), training, objective)
+        return Trainer(*data.hold_out(training.holdout, random), training, objective)
 
     learners, problems = {}, []
     for name, site in named.items():
@@ -77,9 +127,7 @@ def from_datasets(
             problems.append(f"{name}: {error}")
     if problems:
         raise DataError(bullets("some sites' data cannot be used", problems))
-    if test is None or callable(test):
-        return Job(build, learners, test)
-    scored = partial(
-        trainer.score, data=Samples(test, collate_fn), training=training, objective=objective
-    )
-    return Job(build, learners, lambda model: scored(model).fitness)
+    if test is not None and not callable(test):
+        rows = Samples(test, collate_fn)
+        test = Trainer(rows, rows, training, objective)
+    return Job(build, learners, None if test is None else _Test(test))

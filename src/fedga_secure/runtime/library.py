@@ -1,6 +1,5 @@
 """`fedga.train`."""
 
-import copy
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -13,6 +12,7 @@ from torch import nn
 from fedga_secure.errors import ConfigError
 from fedga_secure.evolution.population import Crossover, Mutate, Selection
 from fedga_secure.evolution.strategies import strategy_for
+from fedga_secure.learning import models
 from fedga_secure.learning.objective import Loss, Metric
 from fedga_secure.learning.samples import Collate
 from fedga_secure.protocol.records import RoundRecord
@@ -76,7 +76,7 @@ def train(
         chosen = replace(chosen, select=selection, reason="not selected")
     chosen = replace(chosen, cross=crossover or chosen.cross, mutate=mutation or chosen.mutate)
     job = from_datasets(
-        partial(copy.deepcopy, model), settings, sites, validation, test, loss, metric, collate_fn
+        partial(models.clone, model), settings, sites, validation, test, loss, metric, collate_fn
     )
     run = LocalRun(job, settings, strategy=chosen, device=device)
     for warning in run.warnings:

@@ -1,0 +1,91 @@
+"""Batches of any structure: taking them apart, moving them, and joining them again."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+
+from fedga_secure.errors import DataError
+
+_TARGET_KEYS = ("labels", "label", "target", "y")
+
+
+def split(batch: Any) -> tuple[list[Any], Any]:
+    """The model's inputs, and the target."""
+    if isinstance(batch, Mapping):
+        key = next((key for key in _TARGET_KEYS if key in batch), None)
+        if key is None:
+            raise DataError(f"a dict sample needs one of the keys {', '.join(_TARGET_KEYS)}")
+        return [{name: x for name, x in batch.items() if name != key}], batch[key]
+    if isinstance(batch, list | tuple) and len(batch) >= 2:
+        return list(batch[:-1]), batch[-1]
+    raise DataError("each sample must be (x, y), or a dict")
+
+
+def to_model(inputs: list[Any], target: Any, model: nn.Module) -> tuple[list[Any], Any]:
+    """Both on the model's device. Floating inputs take its precision; targets keep theirs."""
+    like = next(p for p in model.parameters() if p.is_floating_point() or p.is_complex())
+    device, dtype = like.device, like.dtype.to_real()
+
+    def move_input(tensor: Tensor) -> Tensor:
+        return tensor.to(device, dtype if tensor.is_floating_point() else None)
+
+    def move_target(tensor: Tensor) -> Tensor:
+        unsupported = device.type == "mps" and tensor.dtype == torch.float64
+        return tensor.to(device, torch.float32 if unsupported else None)
+
+    return mapped(move_input, inputs), mapped(move_target, target)
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """Losses are inexact in half precision, and numpy has no bfloat16."""
+    return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
+
+
+def mapped(change: Callable[[Tensor], Tensor], value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return change(value)
+    if isinstance(value, PackedSequence):
+        moved = change(value.data)
+        return value.to(device=moved.device, dtype=moved.dtype)
+    if isinstance(value, Mapping):
+        return {name: mapped(change, item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return _like(value, [mapped(change, item) for item in value])
+    return value
+
+
+def joined(parts: Sequence[Any], sizes: Sequence[int]) -> Any:
+    """One value of the same structure, from batches of `sizes` samples.
+
+    What cannot be stacked, such as tensors of differing size, becomes a list of the samples'.
+    """
+    first = parts[0]
+    if isinstance(first, Tensor):
+        parts = [torch.atleast_1d(part) for part in parts]
+        if len({part.shape[1:] for part in parts}) == 1:
+            return torch.cat(parts)
+    elif isinstance(first, Mapping):
+        return {name: joined([part[name] for part in parts], sizes) for name in first}
+    elif not isinstance(first, list | tuple):
+        return list(parts)
+    elif _are_fields(parts, sizes):
+        return _like(first, [joined(field, sizes) for field in zip(*parts, strict=True)])
+    return [sample for part in parts for sample in part]
+
+
+def _are_fields(parts: Sequence[Any], sizes: Sequence[int]) -> bool:
+    """Whether these are like (times, events), and no lists with an item for each sample."""
+    if len({len(part) for part in parts}) > 1:
+        return False
+    if any(len(part) != size for part, size in zip(parts, sizes, strict=True)):
+        return True
+    return all(isinstance(item, Tensor) and item.shape[:1] == (sizes[0],) for item in parts[0])
+
+
+def _like(sequence: Any, items: list[Any]) -> Any:
+    if hasattr(sequence, "_fields"):
+        return type(sequence)(*items)
+    return tuple(items) if isinstance(sequence, tuple) else items

@@ -1,0 +1,112 @@
+"""A trial of model and data before round 1, so that every problem is named at once."""
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import chain, islice
+
+import torch
+from torch import Tensor, nn
+
+from fedga_secure.errors import DataError, FedGAError
+from fedga_secure.learning import batches, models, tasks
+from fedga_secure.learning.objective import AmbiguousShapes, Objective, Step
+from fedga_secure.learning.samples import Samples
+from fedga_secure.learning.trainer import Trainer
+from fedga_secure.protocol import modes
+from fedga_secure.protocol.generators import devices_of, seeded
+
+MAX_LOADED = 20_000  # of a dataset that loads sample by sample; training checks the rest
+_SETTLING_BATCHES = 20
+_RESHAPES = ("View", "Squeeze", "Unsqueeze", "Reshape", "UnsafeView", "Select", "Permute")
+
+
+def rehearse(
+    model: nn.Module, sites: Mapping[str, Trainer], tests: Mapping[str, Trainer]
+) -> dict[str, Exception]:
+    """What went wrong, by the name of the data. The model and torch's generators are unchanged."""
+    problems: dict[str, Exception] = {}
+
+    def attempt(name: str, trial: Callable[[], object]) -> None:
+        try:
+            if name not in problems:
+                trial()
+        except Exception as error:
+            problems[name] = error
+
+    stand_in = models.clone(model, share_frozen=True)
+    with seeded(0, devices_of(model)), torch.enable_grad():
+        for name, trainer in {**sites, **tests}.items():
+            attempt(name, partial(_check_data, stand_in, trainer))
+        if len(sites) > 1 and not problems:
+            attempt(
+                "the metric, at every site", partial(_check_metric, stand_in, list(sites.values()))
+            )
+        # Last, because one site's NaN may spoil the stand-in.
+        for name, trainer in sites.items():
+            attempt(name, partial(trainer.first_step, stand_in))
+    return problems
+
+
+def describe(error: Exception) -> str:
+    return str(error) if isinstance(error, FedGAError) else f"{type(error).__name__}: {error}"
+
+
+def _check_data(model: nn.Module, trainer: Trainer) -> None:
+    objective, size = trainer.objective, trainer.training.batch_size
+    step = _first_clear_step(model, objective, trainer.data, size)
+    if not isinstance(step.loss, Tensor) or step.loss.numel() != 1:
+        raise DataError("the loss must be a tensor with one number for the whole batch")
+    if objective.task:
+        _check_logits(step.output, objective.task)
+        for data in dict.fromkeys([trainer.data, trainer.held_out]):
+            _check_targets(data, objective.task, size)
+    trainer.score(model)
+
+
+def _first_clear_step(model: nn.Module, objective: Objective, data: Samples, size: int) -> Step:
+    with modes.evaluating(model):
+        for _, batch in islice(data.in_order(size), _SETTLING_BATCHES):
+            with suppress(AmbiguousShapes):
+                return objective.step(model, batch)
+        return objective.step(model, batch)
+
+
+def _check_logits(output: Tensor, task: tasks.Task) -> None:
+    """Cross-entropy would squash probabilities a second time."""
+    last = output.grad_fn
+    while last and last.name().startswith(_RESHAPES):
+        last = last.next_functions[0][0]
+    squashed = last and last.name().startswith(("Sigmoid", "Softmax"))
+    if squashed and not isinstance(task, tasks.Numbers):
+        raise DataError(
+            "the model ends in a sigmoid or softmax, but the default loss takes logits; "
+            "remove that layer, or pass loss="
+        )
+
+
+def _check_targets(data: Samples, task: tasks.Task, size: int) -> None:
+    one_hot = isinstance(task, tasks.Flags) and len(data) >= 20  # fewer may be so by chance
+    for batch in data.survey(size, MAX_LOADED):
+        target = batches.split(batch)[1]
+        if target.is_floating_point() != isinstance(task, tasks.Numbers):
+            raise DataError(f"some targets are {target.dtype}, while others are {task.name}")
+        task.check(target)
+        one_hot = one_hot and _is_one_hot(target)
+    if one_hot:
+        raise DataError("the targets are one-hot; give each class's number instead, or pass loss=")
+
+
+def _is_one_hot(target: Tensor) -> bool:
+    return target.ndim == 2 and target.shape[1] > 1 and bool((target.sum(1) == 1).all())
+
+
+def _check_metric(model: nn.Module, trainers: list[Trainer]) -> None:
+    """A site may have one class only. A metric that also fails on all sites' data is broken."""
+    objective = trainers[0].objective
+    if objective.metric and all(math.isnan(each.score(model).fitness) for each in trainers):
+        together = chain.from_iterable(each.held_out_batches() for each in trainers)
+        # An untrained model may predict no positives, and so cause a division by zero.
+        with suppress(ArithmeticError):
+            objective.score(model, together, strict=True)

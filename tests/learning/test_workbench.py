@@ -1,0 +1,137 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from support import flat
+from torch import nn
+from torch.nn.utils import prune
+from trials import X, datasets, job, run
+
+import fedga_secure as fedga
+from fedga_secure.protocol.workbench import Workbench
+
+
+class Doing:
+    samples = 10
+
+    def __init__(self, action):
+        self.action = action
+
+    def train(self, model, round):
+        return self.action(model)
+
+    def score(self, model):
+        return float(torch.rand(())), 1
+
+
+def bench(action, model=None):
+    return Workbench("a", 0, Doing(action), nn.Linear(6, 2) if model is None else model)
+
+
+def backbone(**norm):
+    return nn.Sequential(nn.Linear(6, 6), nn.BatchNorm1d(6, **norm), nn.Dropout())
+
+
+def norm_singled_out():
+    layers = backbone()
+    layers[1].eval()
+    return layers
+
+
+@pytest.mark.parametrize(
+    ("layers", "norm_moves", "drops_out"),
+    [
+        (backbone(), True, True),
+        (backbone().eval(), True, True),
+        (backbone(affine=False), True, True),
+        (backbone().requires_grad_(False), False, True),
+        (backbone(affine=False).requires_grad_(False), False, True),
+        (backbone().requires_grad_(False).eval(), False, False),
+        (norm_singled_out(), False, True),
+    ],
+)
+def test_what_is_frozen_stays_frozen(layers, norm_moves, drops_out):
+    model, seen = nn.Sequential(layers, nn.Linear(6, 2)), []
+    workbench = Workbench("a", 0, job(model, datasets(x=X + 3)).learners["site-1"], model)
+    given = [layer.training for layer in model.modules()]
+    workbench.score()
+    layers[2].register_forward_hook(lambda layer, *_: seen.append(layer.training))
+    workbench.train(1)
+    assert bool(layers[1].running_mean.any()) == norm_moves
+    assert set(seen) == {drops_out}
+    assert [layer.training for layer in model.modules()] == given
+
+
+def test_a_frozen_batchnorm_comes_through_a_run():
+    model = nn.Sequential(nn.BatchNorm1d(6).requires_grad_(False).eval(), nn.Linear(6, 2))
+    result = run(model, datasets(x=X + 3), test=datasets()[0])
+    assert not result.model[0].running_mean.any()
+
+
+def test_hooks_and_freezing_do_not_reach_the_next_site():
+    def meddle(model):
+        assert not hasattr(model, "hooked")
+        model.hooked = model.register_forward_hook(lambda *_: torch.zeros(1, 2))
+        model.weight.register_hook(torch.zeros_like)
+        model.weight.register_post_accumulate_grad_hook(lambda p: setattr(p, "grad", None))
+        model.bias.requires_grad_(False)
+
+    model, own = nn.Linear(6, 2), []
+    model.register_forward_hook(lambda *_: own.append(1))
+    for round in (1, 2):
+        bench(meddle, model).train(round)
+    model(torch.ones(1, 6)).sum().backward()
+    assert model.weight.grad.all()
+    assert model.bias.grad.all()
+    assert own == [1]
+
+
+def test_replaced_tensors_land_in_the_originals():
+    def replace(model):
+        model.weight, model.running_mean = nn.Parameter(torch.full((2,), 3.0)), torch.ones(2)
+
+    model = nn.BatchNorm1d(2)
+    weight, mean = model.weight, model.running_mean
+    bench(replace, model).train(1)
+    assert model.weight is weight
+    assert (weight.tolist(), mean.tolist()) == ([3, 3], [1, 1])
+
+
+def test_a_changed_structure_is_named_and_undone():
+    model = nn.Linear(6, 2)
+    before = model(X[0])
+    with pytest.raises(fedga.FedGAError, match="'weight'"):
+        bench(lambda model: prune.l1_unstructured(model, "weight", 0.5), model).train(1)
+    assert torch.equal(model(X[0]), before)
+
+
+@pytest.mark.parametrize(
+    ("given", "passed"), [(None, None), (2, 2), (torch.ones(1), 1), ("a", None)]
+)
+def test_the_training_loss_is_passed_on(given, passed):
+    assert bench(lambda model: given).train(1) == passed
+
+
+def test_threads_draw_the_same_numbers_as_alone_and_leave_the_generator():
+    def draw(model):
+        first = torch.rand(())
+        time.sleep(0.01)
+        return first + torch.rand(())
+
+    benches = [bench(draw) for _ in range(4)]
+    state = torch.get_rng_state()
+    alone = [(each.train(round), each.score()) for round, each in enumerate(benches)]
+    with ThreadPoolExecutor(4) as pool:
+        together = pool.map(lambda r: (benches[r].train(r), benches[r].score()), range(4))
+        assert list(together) == alone
+    assert len({loss for loss, _ in alone}) == 4
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_concurrent_runs_are_reproducible():
+    model = nn.Sequential(nn.Dropout(), nn.Linear(6, 2))
+    alone = [flat(run(model, seed=seed).model) for seed in range(3)]
+    with ThreadPoolExecutor(3) as pool:
+        together = pool.map(lambda seed: flat(run(model, seed=seed).model), range(3))
+        assert all(map(torch.equal, together, alone))
