@@ -52,11 +52,12 @@ def test_a_sparse_embedding_trains_like_a_dense_one(optimizer):
     assert torch.allclose(*map(flat, trained), atol=1e-4)
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize(
-    "wrap", [nn.utils.weight_norm, lambda layer: prune.l1_unstructured(layer, "bias", 1)]
+    "wrap",
+    [nn.utils.weight_norm, lambda layer: prune.l1_unstructured(layer, "bias", 1), torch.jit.script],
 )
-def test_old_style_reparametrisations_train(wrap):
+def test_modules_that_deepcopy_fails_on_train(wrap):
     assert run(wrap(nn.Linear(6, 2))).history[-1].mean_fitness > 0.85
 
 

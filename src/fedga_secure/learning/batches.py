@@ -48,8 +48,7 @@ def mapped(change: Callable[[Tensor], Tensor], value: Any) -> Any:
     if isinstance(value, Tensor):
         return change(value)
     if isinstance(value, PackedSequence):
-        moved = change(value.data)
-        return value.to(device=moved.device, dtype=moved.dtype)
+        return value.to(change(value.data))  # type: ignore[arg-type]
     if isinstance(value, Mapping):
         return {name: mapped(change, item) for name, item in value.items()}
     if isinstance(value, list | tuple):

@@ -75,9 +75,13 @@ def clone(model: nn.Module, *, share_frozen: bool = False) -> nn.Module:
     if share_frozen:
         ready |= {id(p): p for p in model.parameters() if not p.requires_grad}
     try:
-        return copy.deepcopy(model, ready)
+        twin = copy.deepcopy(model, ready)
     except Exception as error:
         raise ConfigError(f"the model cannot be copied: {type(error).__name__}: {error}") from error
+    for parameter in twin.parameters():
+        if parameter.grad_fn:  # a scripted module's copy would send its gradients to the original
+            parameter.detach_().requires_grad_()
+    return twin
 
 
 def to_device(model: nn.Module, device: str | torch.device | None) -> nn.Module:
