@@ -19,7 +19,7 @@ from tempfile import TemporaryDirectory
 from common import publish
 
 from fedga_secure.bench.overhead import watch
-from fedga_secure.keys import roster, tls
+from fedga_secure.keys import roster
 from fedga_secure.keys.folder import KeyFolder
 from fedga_secure.report.units import duration, size
 
@@ -35,10 +35,7 @@ def set_up(folder, sites, settings):
         identity = KeyFolder(folder / "keys").create(name, "benchmark")
         roster.add(config, name, identity.public, server=name == "hub")
     expires = datetime.datetime.now(datetime.UTC) + datetime.timedelta(days=1)
-    for name, pem in zip(
-        ("crt", "key"), tls.self_signed(["127.0.0.1"], expires, "benchmark"), strict=True
-    ):
-        (folder / f"keys/tls.{name}").write_bytes(pem)
+    KeyFolder(folder / "keys").make_certificate(["127.0.0.1"], expires, "benchmark")
 
 
 def federation(parameters, count, rounds, scheme="ckks"):

@@ -12,11 +12,11 @@ from pydantic import Field
 from fedga_secure.errors import KeyFileError
 from fedga_secure.records import Record, parse
 from fedga_secure.storage import read_file, write_file
+from fedga_secure.tokens import Token
 
 PASSPHRASE_VARIABLE = "FEDGA_PASSPHRASE"
-Kind = Literal["key", "identity", "run key"]
-# A run key's passphrase is random, so stretching it would only cost time.
-_COST: dict[Kind, int] = {"key": 17, "identity": 17, "run key": 4}
+Kind = Literal["key", "identity", "run key", "TLS key"]
+_PASSPHRASE_COST, _TOKEN_COST = 17, 4  # scrypt's N, as a power of two
 
 
 class Lockbox(Record):
@@ -51,9 +51,8 @@ def write_secret(
 ) -> None:
     if path.exists() and not replace:
         raise KeyFileError(f"{path} exists, and a secret is never overwritten")
-    box = Lockbox(
-        kind=kind, label=label, cost=_COST[kind], salt=os.urandom(16), nonce=os.urandom(12)
-    )
+    cost = _TOKEN_COST if isinstance(passphrase, Token) else _PASSPHRASE_COST
+    box = Lockbox(kind=kind, label=label, cost=cost, salt=os.urandom(16), nonce=os.urandom(12))
     box.secret = box.cipher(passphrase).encrypt(box.nonce, secret, box.context)
     write_file(path, box.model_dump_json(), mode=0o600, replace=replace)
 

@@ -92,9 +92,3 @@ def test_an_identitys_life(monkeypatch):
     roster = load_config(Path("federation.toml"), {}).roster
     assert roster.participants == {"north": KeyFolder(Path("keys")).public("north").text}
     assert "# agreed" in Path("federation.toml").read_text()
-
-
-def test_the_tls_key_is_encrypted_and_kept():
-    ok("keys", "certificate", "localhost")
-    assert "ENCRYPTED PRIVATE KEY" in Path("keys/tls.key").read_text()
-    assert "exists" in cli("keys", "certificate", "localhost").err

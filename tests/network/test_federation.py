@@ -1,28 +1,21 @@
 """Real `fedga serve` and `fedga join` processes on loopback."""
 
-import datetime
 import json
 import os
 import signal
 import socket
-import ssl
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-import httpx
 import pytest
 import torch
 from safetensors.torch import load_file
 from support import FEDGA, ROOT, cli, ok
 
-from fedga_secure.errors import NetworkError
 from fedga_secure.keys import roster
 from fedga_secure.keys.folder import KeyFolder
-from fedga_secure.keys.identity import Identity
-from fedga_secure.keys.tls import self_signed
-from fedga_secure.network.node import connect
 
 PARTS = """
 import os, pathlib, time, torch
@@ -84,9 +77,9 @@ class Deployment:
         wait_for(lambda: "waiting for" in Path("hub.log").read_text())
         return server
 
-    def connect(self, identity, trusted=Path("keys/tls.crt"), address=None):
-        with connect(address or self.address, trusted, identity, Path()):
-            pass
+    def join(self, name, config=None):
+        """In this process."""
+        return cli("join", config or self.config, "--name", name, "--out", name)
 
 
 def history(folder="hub"):
@@ -138,81 +131,19 @@ def test_the_example_federation_matches_a_local_run():
     assert not list(Path("keys").rglob("*.runkey"))
 
 
-def test_the_public_port_admits_only_roster_nodes_over_tls(deploy):
-    deployment = deploy("abcd")
-    roster.revoke(deployment.config, "d")
-    server = deployment.serve()
-    deployment.connect(deployment.identities["a"])
-    for outsider in (Identity("stranger"), deployment.identities["d"]):
-        with pytest.raises(NetworkError, match="revoked, or not in its roster"):
-            deployment.connect(outsider)
-    with pytest.raises(NetworkError, match=r"certificate.*refused"):
-        deployment.connect(deployment.identities["a"], trusted=None)
-    with pytest.raises(httpx.TransportError):
-        httpx.post(f"http://{deployment.address}/v1/fleet/pull-messages", trust_env=False)
-
-    from flwr.supercore import telemetry
-    from flwr.superlink.main import create_app
-
-    assert telemetry.FLWR_TELEMETRY_ENABLED == "0"
-    paths = set(create_app().openapi()["paths"])
-    closed = {
-        p
-        for p in paths
-        if "/fleet/" not in p or any(w in p for w in ("register", "get-fab", "get-run"))
-    }
-    assert {"/v1/control/start-run", "/v1/control/stop-run", "/v1/fleet/get-fab"} <= closed
-    trust = ssl.create_default_context(cafile="keys/tls.crt")
-    with httpx.Client(
-        base_url=f"https://{deployment.address}", verify=trust, trust_env=False
-    ) as client:
-        assert {client.post(path).status_code for path in closed} == {403}
-        protobuf = {"content-type": "application/protobuf"}
-        assert client.post("/v1/fleet/pull-messages", headers=protobuf).status_code == 401
-        assert client.post("/v1/fleet/push-object", content=bytes(6 << 20)).status_code == 413
-    assert server.poll() is None
-
-
-def test_a_wrong_address_an_expired_certificate_and_other_settings_say_which(deploy):
+def test_a_site_with_other_settings_is_told_and_its_folder_is_left_alone(deploy):
     deployment = deploy("abc", 'scheme = "plain"')
-    identity = deployment.identities["a"]
-    with pytest.raises(NetworkError, match="no server answers at the address"):
-        deployment.connect(identity)
-
-    certificate, key = self_signed(
-        ["127.0.0.1"], datetime.datetime(2020, 1, 1, tzinfo=datetime.UTC), "secret"
-    )
-    Path("old.crt").write_bytes(certificate), Path("old.key").write_bytes(key)
-    server = deployment.serve("--certificate", "old.crt", "--tls-key", "old.key")
-    with pytest.raises(NetworkError, match="certificate has expired"):
-        deployment.connect(identity, Path("old.crt"))
-    server.kill(), server.wait()
-
-    deployment.start("hub", "--resume")
+    Path("a/spool").mkdir(parents=True), Path("a/spool/mine.blob").write_text("mine")
+    deployment.start("hub")
     Path("own.toml").write_text(deployment.config.read_text().replace("plain", "ckks"))
-    assert deployment.start("a", config="own.toml").wait(120) == 1
-    assert "'scheme' is 'ckks' here and 'plain' at the server" in Path("a.log").read_text()
-
-
-def test_a_site_never_runs_a_bundle_that_the_server_ships(deploy):
-    """The server here is Flower's whole SuperLink, with nothing gated, and its run has a bundle."""
-    deployment = deploy("abc", "min_group_size = 1\nrounds = 1")
-    roster.revoke(deployment.config, "b"), roster.revoke(deployment.config, "c")
-    with Path("hub.log").open("w") as log:
-        command = [
-            sys.executable,
-            ROOT / "tests/bundle_server.py",
-            "serve",
-            deployment.config,
-            "--out",
-            "hub",
-        ]
-        deployment.processes.append(server := subprocess.Popen(command, stdout=log, stderr=log))
-    assert (deployment.start("a").wait(120), server.wait(120)) == (0, 0)
-    calls = set(Path("calls").read_text().split())
-    assert "/v1/fleet/pull-messages" in calls
-    assert not calls & {"/v1/fleet/get-fab", "/v1/fleet/get-run"}
-    assert not Path("executed").exists()
+    assert (
+        "'scheme' is 'ckks' here and 'plain' at the server" in deployment.join("a", "own.toml").err
+    )
+    assert sorted(path.name for path in Path("a").rglob("*")) == ["mine.blob", "spool"]
+    for name in ("model.safetensors", "pick.safetensors", "preprocessing.json"):
+        Path("a", name).write_text("mine")
+        assert f"already holds a {name}" in deployment.join("a", "own.toml").err
+        Path("a", name).unlink()
 
 
 def test_the_run_survives_a_failing_a_killed_and_a_slow_site_and_a_killed_server(deploy):

@@ -1,7 +1,5 @@
 """`fedga serve` and `fedga join`."""
 
-import ipaddress
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -46,14 +44,6 @@ def _own_name(folder: "KeyFolder", config: "Config", keys: list[str | None], rol
     return names[0]
 
 
-def _default_interface(host: str) -> str:
-    """Every interface, unless the agreed address is this machine's loopback."""
-    with suppress(ValueError):
-        if ipaddress.ip_address(host).is_loopback:
-            return host
-    return "127.0.0.1" if host == "localhost" else "::" if ":" in host else "0.0.0.0"
-
-
 def serve(
     config: o.FederationFile,
     out: o.Out = None,
@@ -64,27 +54,22 @@ def serve(
     tls_key: Annotated[Path | None, Option(help="Its private key.")] = None,
 ) -> None:
     """Coordinate a federation. Needs no data, and never holds the run key."""
-    from fedga_secure.config.federation import Network
     from fedga_secure.config.file import load_config
     from fedga_secure.keys.folder import KeyFolder
+    from fedga_secure.keys.tls import server_context
+    from fedga_secure.network.listener import Endpoint
     from fedga_secure.network.serve import serve
-    from fedga_secure.network.superlink import Endpoint
     from fedga_secure.runtime import advice
     from fedga_secure.runtime.folder import fresh_path
 
     settings, folder = load_config(config, {}), KeyFolder(keys)
     if resume and out is None:
         raise ConfigError("--resume needs the run's folder as --out")
-    host, _, port = (Network(address=listen).address or _address(settings)).rpartition(":")
-    host = host.strip("[]") if listen else _default_interface(host.strip("[]"))
-    name, secret = (
-        _own_name(folder, settings, [settings.roster.server], "the server"),
-        o.passphrase(),
-    )
-    endpoint = Endpoint(
-        host, int(port), certificate or keys / "tls.crt", tls_key or keys / "tls.key", secret
-    )
+    endpoint = Endpoint.choose(_address(settings), listen)
+    name = _own_name(folder, settings, [settings.roster.server], "the server")
+    secret = o.passphrase()
     identity, out = folder.load(name, secret), out or fresh_path("server-")
+    tls = server_context(certificate or folder.certificate, tls_key or folder.tls_key(name), secret)
     terminal.say(f"Serving on {endpoint}; output in {out}")
     terminal.say(*advice.notes(settings, len(settings.roster.participants)))
     terminal.warn(*advice.warnings(settings))
@@ -99,7 +84,7 @@ def serve(
             names = ", ".join(sites[:5]) + f" and {len(sites) - 5} more" * (len(sites) > 5)
             update(None, f"waiting for {names} {_WAITING.get(kind, 'to share the key')}")
 
-        summary = serve(settings, identity, endpoint, out, resume, on_round, on_wait)
+        summary = serve(settings, identity, endpoint, tls, out, resume, on_round, on_wait)
     terminal.facts([*summary.facts(), ("Report", str(out))])
     terminal.say(*summary.notes)
 

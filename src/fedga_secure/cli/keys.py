@@ -8,7 +8,6 @@ from typer import Argument, Option, Typer
 
 from fedga_secure.cli import options as o
 from fedga_secure.cli import terminal
-from fedga_secure.errors import KeyFileError
 
 if TYPE_CHECKING:
     from fedga_secure.keys.folder import KeyFolder
@@ -76,10 +75,12 @@ def export(name: Name, keys: o.Keys = DEFAULT) -> None:
 @app.command()
 def passphrase(name: Name, keys: o.Keys = DEFAULT) -> None:
     """Change a passphrase. Services give the new one in FEDGA_NEW_PASSPHRASE."""
-    identity = _folder(keys).load(name, o.passphrase())
+    folder, old = _folder(keys), o.passphrase()
+    folder.load(name, old)  # a wrong one fails before the next prompt
     chosen = o.passphrase("New passphrase", new=True, variable="FEDGA_NEW_PASSPHRASE")
-    _folder(keys).change_passphrase(identity, chosen)
+    left = folder.change_passphrase(name, old, chosen)
     terminal.say(f"Changed the passphrase of {name}.")
+    terminal.warn(*(f"{path} is under another passphrase, and was left as it is." for path in left))
 
 
 @app.command()
@@ -124,19 +125,11 @@ def certificate(
     keys: o.Keys = DEFAULT,
 ) -> None:
     """Make the server's TLS certificate and key."""
-    from fedga_secure.keys.tls import self_signed
-    from fedga_secure.storage import write_file
-
-    public, private = keys / "tls.crt", keys / "tls.key"
-    if public.exists() or private.exists():
-        raise KeyFileError(f"{private} or {public} exists; move both away first")
+    folder = _folder(keys)
     expires = datetime.datetime.now(datetime.UTC) + datetime.timedelta(days=days)
-    pem, key = self_signed(
-        hosts, expires, o.passphrase("The server identity's passphrase", new=True)
-    )
-    _folder(keys).prepare()
-    write_file(private, key, mode=0o600, replace=False)
-    write_file(public, pem, replace=False)
+    secret = o.passphrase("The server identity's passphrase", new=True)
+    folder.make_certificate(hosts, expires, secret)
     terminal.say(
-        f"Made {public}, valid until {expires:%Y-%m-%d}. Send it to the sites; keep {private}."
+        f"Made {folder.certificate}, valid until {expires:%Y-%m-%d}. "
+        f"Send it to the sites; keep {keys / 'tls.key'}."
     )

@@ -1,10 +1,12 @@
-"""The key folder: identities on disk."""
+"""The key folder: identities and the server's TLS key on disk."""
 
+import datetime
 import re
 from contextlib import suppress
 from pathlib import Path
 
 from fedga_secure.errors import KeyFileError
+from fedga_secure.keys import tls
 from fedga_secure.keys.identity import Identity, PublicIdentity
 from fedga_secure.lockbox import read_lockbox, read_secret, write_secret
 from fedga_secure.storage import write_file, writing
@@ -12,7 +14,7 @@ from fedga_secure.storage import write_file, writing
 
 class KeyFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.certificate = path, path / "tls.crt"
 
     def file(self, name: str, suffix: str = "identity") -> Path:
         if not re.fullmatch(r"\w[\w.-]{0,63}", name):
@@ -41,8 +43,46 @@ class KeyFolder:
         self.prepare()
         return self._write(path, Identity(name), passphrase, replace=False)
 
-    def change_passphrase(self, identity: Identity, passphrase: str) -> None:
-        self._write(self.file(identity.name), identity, passphrase, replace=True)
+    def change_passphrase(self, name: str, old: str, new: str) -> list[Path]:
+        """Of the identity, its retired keys and the TLS key. Returns those that `old` did not open.
+
+        The identity comes last, so that the same call completes a change that was cut short.
+        """
+        identity, left = self.load(name, old), []
+        for path in self.path.glob(f"{name}.????-????.retired"):
+            try:
+                retired = Identity(name, read_secret(path, "identity", old))
+            except KeyFileError:
+                left.append(path)
+            else:
+                self._write(path, retired, new, replace=True)
+        if (path := self.tls_key(name)).exists() and not tls.is_users_own(self.certificate, path):
+            try:
+                key = tls.load_key(path, old)
+            except KeyFileError:
+                left.append(path)
+            else:
+                # Any identity with the old passphrase may be the server, and must keep its key.
+                shared = any(self._opens(other, old) for other in self.names() if other != name)
+                tls.store_key(self.file(name, "tls") if shared else path, key, new, replace=True)
+        self._write(self.file(name), identity, new, replace=True)
+        return left
+
+    def tls_key(self, name: str) -> Path:
+        """The one that this identity's passphrase opens."""
+        own = self.file(name, "tls")
+        return own if own.exists() else self.path / "tls.key"
+
+    def make_certificate(
+        self, hosts: list[str], expires: datetime.datetime, passphrase: str
+    ) -> None:
+        private = self.path / "tls.key"
+        if self.certificate.exists() or private.exists():
+            raise KeyFileError(f"{private} or {self.certificate} exists; move both away first")
+        self.prepare()
+        tls.make_certificate(hosts, expires, self.certificate, private, passphrase)
+        for name in self.names():
+            self.file(name, "tls").unlink(missing_ok=True)  # a copy of the key that was moved away
 
     def rotate(self, old: Identity, passphrase: str) -> Identity:
         """A new key under the same name. The old one is kept beside it as `.retired`."""
@@ -50,6 +90,13 @@ class KeyFolder:
         if not retired.exists():
             self._write(retired, old, passphrase, replace=False)
         return self._write(self.file(old.name), Identity(old.name), passphrase, replace=True)
+
+    def _opens(self, name: str, passphrase: str) -> bool:
+        try:
+            self.load(name, passphrase)
+        except KeyFileError:
+            return False
+        return True
 
     def _existing(self, name: str) -> Path:
         if not (path := self.file(name)).exists():

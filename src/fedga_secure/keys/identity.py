@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from fedga_secure.errors import KeyFileError
+from fedga_secure.tokens import Token
 
 _PREFIX = "fedga1:"
 _ALGORITHM = ec.ECDSA(hashes.SHA256())
@@ -69,9 +70,9 @@ class Identity:
     def sign(self, data: bytes) -> bytes:
         return self.key.sign(data, _ALGORITHM)
 
-    def passphrase_for(self, purpose: str) -> str:
+    def passphrase_for(self, purpose: str) -> Token:
         """Locks the owner's other secrets, so that one passphrase opens them all."""
-        return HKDF(hashes.SHA256(), 32, None, purpose.encode()).derive(self.secret()).hex()
+        return Token(HKDF(hashes.SHA256(), 32, None, purpose.encode()).derive(self.secret()))
 
     def __repr__(self) -> str:
         return f"<Identity {self.name} {self.public.fingerprint}>"

@@ -1,14 +1,29 @@
-"""A self-signed TLS certificate for the server, which the sites then trust by its file."""
+"""The server's TLS key, and a self-signed certificate that the sites trust by its file."""
 
 import datetime
 import ipaddress
+import logging
+import os
+import secrets
+import ssl
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
+from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from fedga_secure.errors import ConfigError
+from fedga_secure.errors import ConfigError, FormatError, NetworkError, StorageError
+from fedga_secure.legacy import tls_key
+from fedga_secure.lockbox import read_secret, write_secret
+from fedga_secure.storage import read_file, write_file
+
+_SUBJECT = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "fedga-secure server")])
+_OWN_VARIABLE = "FEDGA_TLS_PASSPHRASE"
+_log = logging.getLogger("fedga_secure")
 
 
 def _name(host: str) -> x509.GeneralName:
@@ -20,15 +35,13 @@ def _name(host: str) -> x509.GeneralName:
         return x509.DNSName(host)
 
 
-def self_signed(
-    hosts: list[str], expires: datetime.datetime, passphrase: str
-) -> tuple[bytes, bytes]:
-    """The certificate and its encrypted private key, both as PEM."""
+def make_certificate(
+    hosts: list[str], expires: datetime.datetime, public: Path, private: Path, passphrase: str
+) -> None:
     key = ec.generate_private_key(ec.SECP256R1())
-    subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "fedga-secure server")])
     start = min(expires, datetime.datetime.now(datetime.UTC)) - datetime.timedelta(days=1)
     certificate = (
-        x509.CertificateBuilder(subject, subject, key.public_key(), x509.random_serial_number())
+        x509.CertificateBuilder(_SUBJECT, _SUBJECT, key.public_key(), x509.random_serial_number())
         .not_valid_before(start)
         .not_valid_after(expires)
         .add_extension(x509.SubjectAlternativeName(map(_name, hosts)), critical=False)
@@ -36,8 +49,71 @@ def self_signed(
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .sign(key, hashes.SHA256())
     )
-    pem = serialization.Encoding.PEM
-    locked = serialization.BestAvailableEncryption(passphrase.encode())
-    return certificate.public_bytes(pem), key.private_bytes(
-        pem, serialization.PrivateFormat.PKCS8, locked
-    )
+    store_key(private, key, passphrase, replace=False)
+    write_file(public, certificate.public_bytes(Encoding.PEM), replace=False)
+
+
+def store_key(path: Path, key: PrivateKeyTypes, passphrase: str, *, replace: bool) -> None:
+    secret = key.private_bytes(Encoding.DER, PrivateFormat.PKCS8, serialization.NoEncryption())
+    write_secret(path, "TLS key", secret, passphrase, replace=replace)
+
+
+def load_key(path: Path, passphrase: str) -> PrivateKeyTypes:
+    """A key that `make_certificate` made. One in the first release's form is upgraded."""
+    if not _is_pem(path):
+        return serialization.load_der_private_key(read_secret(path, "TLS key", passphrase), None)
+    key = tls_key.read(path, passphrase)
+    try:
+        store_key(path.resolve(), key, passphrase, replace=True)
+    except StorageError as error:
+        _log.warning("The TLS key's old form makes its passphrase cheap to guess, but %s", error)
+    return key
+
+
+def is_users_own(certificate: Path, key: Path) -> bool:
+    """Such a key is only ever read: other programs may depend on it."""
+    if not _is_pem(key):
+        return False
+    try:
+        chain = x509.load_pem_x509_certificates(read_file(certificate, "the TLS certificate"))
+    except (ValueError, FormatError):
+        return True
+    return chain[0].subject != _SUBJECT or not tls_key.is_one(key)
+
+
+def _is_pem(path: Path) -> bool:
+    return b"-----BEGIN" in read_file(path, "the TLS key")
+
+
+def server_context(certificate: Path, key: Path, passphrase: str) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    try:
+        if is_users_own(certificate, key):
+            context.load_cert_chain(certificate, key, lambda: _own_passphrase(key, passphrase))
+            return context
+        # OpenSSL takes a key only from a file, so it gets one under a password that is used once.
+        password = secrets.token_hex(32).encode()
+        locked = serialization.BestAvailableEncryption(password)
+        pem = load_key(key, passphrase).private_bytes(Encoding.PEM, PrivateFormat.PKCS8, locked)
+        with TemporaryDirectory() as folder:
+            Path(folder, "key").write_bytes(pem)
+            context.load_cert_chain(certificate, Path(folder, "key"), password)
+    except (OSError, FormatError) as error:
+        raise NetworkError(
+            f"cannot use the TLS certificate {certificate} with the key {key} ({error}); "
+            "`fedga keys certificate` makes a pair"
+        ) from None
+    return context
+
+
+def _own_passphrase(key: Path, identitys: str) -> str:
+    passphrase = os.environ.get(_OWN_VARIABLE) or identitys
+    if passphrase == identitys:
+        _log.warning(
+            "%s is an encrypted PEM file, and these are cheap to guess at. Give it another "
+            "passphrase than the identity's, and set %s.",
+            key,
+            _OWN_VARIABLE,
+        )
+    return passphrase

@@ -3,138 +3,170 @@
 A stock SuperNode fetches the run's app bundle and executes it. This one has no such call.
 """
 
-import socket
+import secrets
 import ssl
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
-from flwr.app import Message, RecordDict
+from flwr.app import Error, Message, RecordDict
 from flwr.common.constant import HEARTBEAT_MIN_INTERVAL
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto import fleet_pb2, heartbeat_pb2, message_pb2, node_pb2
-from flwr.supercore.error import ApiErrorCode, FlowerError
-from flwr.supercore.interceptors import RuntimeVersionHttpInterceptor
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
+from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from fedga_secure.errors import NetworkError
 from fedga_secure.keys.identity import Identity
-from fedga_secure.network import parcels
+from fedga_secure.network import greeting
+from fedga_secure.network.failures import Unreachable, explain, route
+from fedga_secure.network.parcels import Packer, Unpacker
 from fedga_secure.protocol.envelope import Packet
 
-
-class Unreachable(NetworkError):
-    """Worth another try: the server may not have started yet, or be restarting."""
+Request = tuple[Message, message_pb2.ObjectTree]
+_TIMEOUT = 120.0  # seconds without a byte
 
 
 class Node:
-    def __init__(self, client: FleetHttpClient, node_id: int, spool: Path) -> None:
-        self._client, self._node, self._spool = client, node_pb2.Node(node_id=node_id), spool
+    """One login."""
 
-    def receive(self, limit: int) -> tuple[Message, Packet] | None:
+    def __init__(self, client: FleetHttpClient, node_id: int) -> None:
+        self._client, self._node = client, node_pb2.Node(node_id=node_id)
+
+    def next_request(self) -> Request | None:
+        """The server holds this call for some seconds, unless it has a request."""
         response = self._client.PullMessages(fleet_pb2.PullMessagesRequest(node=self._node))
         if not response.messages_list:
+            time.sleep(0.05)  # one that is closing answers at once
             return None
-        message = message_from_proto(response.messages_list[0])
+        return message_from_proto(response.messages_list[0]), response.message_object_trees[0]
 
-        def fetch(object_id: str) -> bytes:
-            request = message_pb2.PullObjectRequest(
-                node=self._node, run_id=message.metadata.run_id, object_id=object_id
+    def fetch(self, request: Request, limit: int, spool: Path) -> Packet | None:
+        """None if the server has withdrawn it."""
+        message, tree = request
+        unpacker = Unpacker(tree, limit, spool)
+        while unpacker.missing:
+            pull = message_pb2.PullObjectRequest(
+                node=self._node, run_id=message.metadata.run_id, object_id=unpacker.missing[0]
             )
-            return self._client.PullObject(request).object_content
+            if not (content := self._client.PullObject(pull).object_content):
+                return None
+            unpacker.add(content)
+        return unpacker.packet()
 
-        return message, parcels.unpack(response.message_object_trees[0], fetch, limit, self._spool)
-
-    def reply(self, request: Message, packet: Packet) -> bool:
+    def reply(self, request: Request, packet: Packet) -> bool:
         """False if the server no longer wants it."""
-        packer = parcels.Packer()
-        tree = packer.pack(packet)
-        message = message_to_proto(Message(RecordDict(), reply_to=request))
-        message.metadata.message_id = tree.object_id
-        response = self._client.PushMessages(
-            fleet_pb2.PushMessagesRequest(
-                node=self._node, messages_list=[message], message_object_trees=[tree]
-            )
-        )
+        packer = Packer()
+        response = self._announce(Message(RecordDict(), reply_to=request[0]), packer.pack(packet))
         pushes = (
             message_pb2.PushObjectRequest(
                 node=self._node,
-                run_id=request.metadata.run_id,
+                run_id=request[0].metadata.run_id,
                 session_id=response.session_id,
-                object_id=object_id,
-                object_content=parcels.as_object(packer.pieces[object_id]),
+                object_id=name,
+                object_content=packer.content(name) or b"",
             )
-            for object_id in dict.fromkeys(response.objects_to_push)
+            for name in response.objects_to_push
         )
         return bool(response.objects_to_push) and all(
-            self._client.PushObject(p).stored for p in pushes
+            self._client.PushObject(push).stored for push in pushes
+        )
+
+    def refuse(self, request: Request) -> None:
+        """No reply will come, so the server need not wait for one."""
+        empty = message_pb2.ObjectTree(object_id=secrets.token_hex(32))
+        self._announce(Message(Error(0, "refused"), reply_to=request[0]), empty)
+
+    def _announce(
+        self, reply: Message, tree: message_pb2.ObjectTree
+    ) -> fleet_pb2.PushMessagesResponse:
+        message = message_to_proto(reply)
+        message.metadata.message_id = tree.object_id
+        return self._client.PushMessages(
+            fleet_pb2.PushMessagesRequest(
+                node=self._node, messages_list=[message], message_object_trees=[tree]
+            )
         )
 
     def keep_alive(self, stop: threading.Event) -> None:
         request = heartbeat_pb2.SendNodeHeartbeatRequest(
             node=self._node, heartbeat_interval=HEARTBEAT_MIN_INTERVAL
         )
-        while not stop.wait(HEARTBEAT_MIN_INTERVAL / 3):
+        while not stop.wait(greeting.HEARTBEAT):
             with suppress(httpx.HTTPError, RuntimeError):  # the main thread finds out by itself
                 self._client.SendNodeHeartbeat(request)
 
+    def state_version(self) -> None:
+        """A version 1 server learns of a mismatch only from a reply."""
+        for _ in range(20):
+            if request := self.next_request():
+                self.reply(request, greeting.VERSION_NOTICE)
+                return
 
-@contextmanager
-def connect(address: str, trusted: Path | None, identity: Identity, spool: Path) -> Iterator[Node]:
-    try:
-        tls = ssl.create_default_context(cafile=trusted)
-    except OSError as error:
-        raise NetworkError(f"cannot read the server's certificate {trusted}: {error}") from None
-    tls.minimum_version = ssl.TLSVersion.TLSv1_3
-    interceptors = (
-        RuntimeVersionHttpInterceptor(component_name="SuperNode"),
-        NodeAuthHttpInterceptor(identity.key, identity.public.key),
-    )
-    activation = fleet_pb2.ActivateNodeRequest(
-        public_key=public_key_to_bytes(identity.public.key),
-        heartbeat_interval=HEARTBEAT_MIN_INTERVAL,
-    )
-    stop, node_id = threading.Event(), None
-    with FleetHttpClient(
-        f"https://{address}", interceptors=interceptors, verify=tls, timeout=120
-    ) as client:
+
+class Dialer:
+    """One process's way to the server. Its logins share a session, and so a seat."""
+
+    def __init__(self, address: str, trusted: Path | None, identity: Identity) -> None:
         try:
-            node_id = client.ActivateNode(activation).node_id
-            node = Node(client, node_id, spool)
-            threading.Thread(target=node.keep_alive, args=(stop,), daemon=True).start()
-            yield node
-        except httpx.HTTPError as error:
-            connected, node_id = node_id is not None, None
-            raise _explain(error, address, connected) from None
-        finally:
-            stop.set()
-            if node_id is not None:
-                with suppress(httpx.HTTPError):
-                    client.DeactivateNode(fleet_pb2.DeactivateNodeRequest(node_id=node_id))
+            self._tls = ssl.create_default_context(cafile=trusted)
+        except OSError as error:
+            raise NetworkError(f"cannot read the server's certificate {trusted}: {error}") from None
+        self._tls.minimum_version = ssl.TLSVersion.TLSv1_3
+        self.address, self._identity = address, identity
+        self._session, self._server_version = secrets.token_hex(16), greeting.VERSION
 
+    def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
+        """Flower's client passes each call through here."""
+        context.request.headers[greeting.SESSION_HEADER] = self._session
+        context.request.headers[greeting.VERSION_HEADER] = str(greeting.VERSION)
+        response = call_next(context)
+        if isinstance(context.message, fleet_pb2.ActivateNodeRequest):
+            self._server_version = greeting.version_in(response.headers)
+        return response
 
-def _explain(error: httpx.HTTPError, address: str, connected: bool) -> NetworkError:
-    if connected:
-        return Unreachable(f"lost the connection to {address}")
-    if isinstance(error, httpx.HTTPStatusError):
-        refusal, status = FlowerError.from_json(error.response.text), error.response.status_code
-        if refusal and refusal.code == ApiErrorCode.FLEET_NODE_ACTIVATION_FAILED:
-            return NetworkError(
-                f"{address} refused this identity: it is revoked, or not in its roster"
+    def _client(self) -> FleetHttpClient:
+        signer = NodeAuthHttpInterceptor(self._identity.key, self._identity.public.key)
+        try:
+            return FleetHttpClient(
+                f"https://{self.address}",
+                interceptors=(self, signer),
+                verify=self._tls,
+                timeout=_TIMEOUT,
             )
-        if status == httpx.codes.UNAUTHORIZED:
-            return NetworkError(f"{address} refused the login; is this machine's clock right?")
-        kind = Unreachable if error.response.is_server_error else NetworkError
-        return kind(f"{address} answered {status}; is it the address of a `fedga serve`?")
-    cause: BaseException | None = error
-    while cause and not isinstance(cause, OSError):
-        cause = cause.__cause__ or cause.__context__
-    if isinstance(cause, ssl.SSLCertVerificationError):
-        return NetworkError(f"the TLS certificate of {address} is refused: {cause.verify_message}")
-    if isinstance(cause, socket.gaierror):
-        return Unreachable(f"the address {address} is unknown: {cause.strerror}")
-    return Unreachable(f"no server answers at the address {address}: {error}")
+        except (ImportError, ValueError, httpx.InvalidURL):
+            raise NetworkError(
+                f"cannot reach {route(self.address)}: that kind of proxy is not supported"
+            ) from None
+
+    @contextmanager
+    def connect(self) -> Iterator[Node]:
+        activation = fleet_pb2.ActivateNodeRequest(
+            public_key=public_key_to_bytes(self._identity.public.key),
+            heartbeat_interval=HEARTBEAT_MIN_INTERVAL,
+        )
+        stop, node_id, returning = threading.Event(), None, False
+        with self._client() as client:
+            try:
+                node_id = client.ActivateNode(activation).node_id
+                node = Node(client, node_id)
+                if (version := self._server_version) != greeting.VERSION:
+                    if version == 1:
+                        node.state_version()
+                    raise NetworkError(greeting.version_mismatch(route(self.address), version))
+                threading.Thread(target=node.keep_alive, args=(stop,), daemon=True).start()
+                yield node
+            except httpx.HTTPError as error:
+                failure = explain(error, self.address, logged_in=node_id is not None)
+                returning = isinstance(failure, Unreachable)
+                raise failure from None
+            finally:
+                stop.set()
+                if node_id is not None and not returning:
+                    with suppress(httpx.HTTPError):
+                        client.DeactivateNode(fleet_pb2.DeactivateNodeRequest(node_id=node_id))

@@ -5,7 +5,7 @@ message limit nor memory bounds the model's size.
 """
 
 import secrets
-from collections.abc import Callable
+from collections import deque
 from pathlib import Path
 from typing import Literal
 
@@ -20,6 +20,8 @@ from fedga_secure.protocol.messages import MAX_ATTACHMENTS
 from fedga_secure.records import Record, parse
 from fedga_secure.storage import CHUNK, Blob, BlobWriter
 
+_SPOOL_FROM = 1 << 16  # bytes
+
 
 class Manifest(Record):
     version: Literal[1] = 1
@@ -28,56 +30,72 @@ class Manifest(Record):
     blobs: list[NonNegativeInt] = Field(max_length=MAX_ATTACHMENTS)
 
 
-def as_object(piece: Blob) -> bytes:
+def _as_object(piece: Blob) -> bytes:
     return ArrayChunk(memoryview(piece.read())).deflate()
 
 
-def from_object(content: bytes) -> memoryview:
+def _from_object(content: bytes) -> memoryview:
     return memoryview(content)[content.find(b"\0") + 1 :]
 
 
-def piece_count(size: int) -> int:
-    return -(-size // CHUNK)
+def _pieces(blob: Blob) -> list[Blob]:
+    return [blob.part(at, at + CHUNK) for at in range(0, blob.size, CHUNK)]
 
 
 class Packer:
-    """Remembers the pieces of what it has packed, so that a broadcast is hashed only once."""
+    """Names the pieces of packets, and reads one only when it is asked for."""
 
     def __init__(self) -> None:
-        self.pieces: dict[str, Blob] = {}
-        self._names: dict[Blob, list[str]] = {}
+        self._pieces: dict[str, Blob] = {}
 
     def pack(self, packet: Packet) -> ObjectTree:
         sizes = [blob.size for blob in packet.blobs]
         manifest = Manifest(nonce=secrets.token_hex(16), head=len(packet.head), blobs=sizes)
-        (root,) = self._cut(Blob(manifest.model_dump_json().encode()))
-        names = [name for blob in (Blob(packet.head), *packet.blobs) for name in self._cut(blob)]
-        return ObjectTree(object_id=root, children=[ObjectTree(object_id=name) for name in names])
+        text = [Blob(manifest.model_dump_json().encode()), *_pieces(Blob(packet.head))]
+        named = [(get_object_id(_as_object(piece)), piece) for piece in text]
+        # The signed head has the models' digests, so their pieces are not hashed a second time.
+        named += [(secrets.token_hex(32), each) for blob in packet.blobs for each in _pieces(blob)]
+        self._pieces.update(named)
+        root, *children = (name for name, _ in named)
+        return ObjectTree(object_id=root, children=[ObjectTree(object_id=n) for n in children])
 
-    def _cut(self, blob: Blob) -> list[str]:
-        if blob not in self._names:
-            pieces = [blob.part(at, at + CHUNK) for at in range(0, blob.size, CHUNK)]
-            self._names[blob] = [get_object_id(as_object(piece)) for piece in pieces]
-            self.pieces.update(zip(self._names[blob], pieces, strict=True))
-        return self._names[blob]
+    def content(self, name: str) -> bytes | None:
+        return _as_object(self._pieces[name]) if name in self._pieces else None
 
 
-def unpack(tree: ObjectTree, fetch: Callable[[str], bytes], limit: int, spool: Path) -> Packet:
-    """`limit` bounds the attachments, and is checked before any of them is fetched."""
-    manifest = parse(
-        Manifest, bytes(from_object(fetch(tree.object_id))), "the manifest", RefusedError
-    )
-    if sum(manifest.blobs) > limit:
-        raise RefusedError("the payload is oversized for this model")
-    sizes = [manifest.head, *manifest.blobs]
-    if sum(map(piece_count, sizes)) != len(tree.children):
-        raise RefusedError("the payload is truncated or padded")
-    names, blobs = (child.object_id for child in tree.children), []
-    for size in sizes:
-        writer = BlobWriter(spool if size > 1 << 16 else None)
-        for at in range(0, size, CHUNK):
-            if len(piece := from_object(fetch(next(names)))) != min(CHUNK, size - at):
-                raise RefusedError("the payload is truncated or padded")
-            writer.write(piece)
-        blobs.append(writer.finish())
-    return Packet(bytes(blobs[0]), tuple(blobs[1:]))
+class Unpacker:
+    """Takes a tree's objects in order, and writes each straight to where it belongs.
+
+    `limit` bounds the attachments, and is checked before any of them is taken.
+    """
+
+    def __init__(self, tree: ObjectTree, limit: int, spool: Path) -> None:
+        self.missing = deque(node.object_id for node in (tree, *tree.children))
+        self._limit, self._spool = limit, spool
+        self._writers: list[BlobWriter] = []  # of the head, then of each attachment
+        self._expected: deque[tuple[BlobWriter, int]] = deque()  # each piece's place and size
+
+    def add(self, content: bytes) -> None:
+        """The content of the first object that is missing."""
+        self.missing.popleft()
+        piece = _from_object(content)
+        if not self._writers:
+            self._plan(parse(Manifest, bytes(piece), "the manifest", RefusedError))
+            return
+        writer, size = self._expected.popleft()
+        if len(piece) != size:
+            raise RefusedError("the payload is truncated or padded")
+        writer.write(piece)
+
+    def _plan(self, manifest: Manifest) -> None:
+        if sum(manifest.blobs) > self._limit:
+            raise RefusedError("the payload is oversized for this model")
+        for size in (manifest.head, *manifest.blobs):
+            self._writers.append(writer := BlobWriter(self._spool if size > _SPOOL_FROM else None))
+            self._expected += ((writer, min(CHUNK, size - at)) for at in range(0, size, CHUNK))
+        if len(self._expected) != len(self.missing):
+            raise RefusedError("the payload is truncated or padded")
+
+    def packet(self) -> Packet:
+        head, *blobs = (writer.finish() for writer in self._writers)
+        return Packet(bytes(head), tuple(blobs))

@@ -1,5 +1,6 @@
 """`fedga serve`: the coordinator's side of a federation."""
 
+import ssl
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -7,7 +8,9 @@ from pathlib import Path
 from fedga_secure.config.file import Config
 from fedga_secure.keys.identity import Identity
 from fedga_secure.keys.roster import Roster
-from fedga_secure.network.superlink import Endpoint, listening
+from fedga_secure.network.fleet import Fleet
+from fedga_secure.network.link import Link
+from fedga_secure.network.listener import Endpoint, listening
 from fedga_secure.network.transport import FlowerTransport
 from fedga_secure.protocol.envelope import Agreement
 from fedga_secure.protocol.records import RoundRecord
@@ -22,6 +25,7 @@ def serve(
     config: Config,
     identity: Identity,
     endpoint: Endpoint,
+    tls: ssl.SSLContext,
     out: Path,
     resume: bool,
     on_round: Callable[[RoundRecord], object],
@@ -31,14 +35,15 @@ def serve(
     agreement = Agreement(config, Roster.from_section(config.roster))
     with folder.open(resume) as state:
         server = Server(identity, agreement, state, spool=folder.spool)
-        transport = FlowerTransport(agreement, folder.spool, on_wait)
+        link = Link(agreement.roster, folder.spool)
+        transport = FlowerTransport(link, config, on_wait)
 
         def save(record: RoundRecord | None) -> None:
             folder.save(server.state, record)
             if record:
                 on_round(record)
 
-        with listening(transport.link, endpoint):
+        with listening(Fleet(link), endpoint, tls):
             coordinate(server, transport, save)
         progress, history = server.state.progress, folder.history()
         summary = summarise(server, history, time.perf_counter() - start)

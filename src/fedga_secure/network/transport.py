@@ -1,94 +1,61 @@
 """The server's exchanges, as Flower messages to the roster's nodes."""
 
-import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
-
-from flwr.app import Metadata, RecordDict
-from flwr.app.message import make_message
-from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, SUPERLINK_NODE_ID
-from flwr.supercore.constant import NOOP_FEDERATION_ID, TaskType
-from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 
 from fedga_secure.errors import RefusedError
-from fedga_secure.network import parcels
-from fedga_secure.network.superlink import Link
-from fedga_secure.protocol.envelope import MAX_HEAD, Agreement, Packet
+from fedga_secure.network.link import Delivery, Link
+from fedga_secure.protocol.envelope import Packet
 from fedga_secure.protocol.inbox import Inbox
 from fedga_secure.protocol.messages import Finish, Invite, Train, Upload
+from fedga_secure.settings.run import Settings
 
 DEFAULT_DEADLINE = 3600.0
 _RECONNECTING = 30.0  # seconds that sites get to come back after the server starts, and at the end
 
 
-@dataclass
-class _Delivery:
-    message: str
-    connection: int  # which of the node's connections it was meant for
-
-
 class FlowerTransport:
     def __init__(
-        self, agreement: Agreement, spool: Path, on_wait: Callable[[str, list[str]], object]
+        self, link: Link, settings: Settings, on_wait: Callable[[str, list[str]], object]
     ) -> None:
-        self.link = link = Link(spool)
-        self._settings, self._spool, self._on_wait = agreement.settings, spool, on_wait
-        self._nodes = {
-            name: link.create_node(
-                NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, public_key_to_bytes(each.key), 0
-            )
-            for name, each in agreement.roster.participants.items()
-        }
-        # A run with no app bundle: there is no code to ship.
-        self._run = link.create_run(
-            None, None, None, {}, NOOP_FEDERATION_ID, None, NOOP_FLWR_AID, TaskType.SERVER_APP
-        )
-        task = link.get_run_info(run_ids=[self._run])[0].primary_task_id
-        assert task is not None
-        link.claim_task(task)
-        link.activate_task(task)
-        self._started = time.monotonic()
+        self._link, self._settings, self._on_wait = link, settings, on_wait
 
     def exchange(self, inbox: Inbox) -> Iterator[tuple[str, Packet]]:
-        start, deadline = time.monotonic(), self._settings.deadline or DEFAULT_DEADLINE
-        largest = max(map(inbox.payload_limit, inbox.asked), default=0)
-        pieces = 1 + parcels.piece_count(MAX_HEAD) + parcels.piece_count(largest)
-        self.link.objects.reset(pieces, 8 * pieces * len(inbox.asked))
-        waiting, sent = dict(inbox.asked), dict[str, _Delivery]()
+        link, deadline = self._link, self._settings.deadline or DEFAULT_DEADLINE
+        start, waiting, sent = link.clock(), list(inbox.asked), dict[str, Delivery]()
         try:
-            while waiting and time.monotonic() - start < deadline:
-                if self.link.objects.failure:
-                    raise self.link.objects.failure
-                online = self.link.get_nodes(self._run)
-                for name in [
-                    name for name in waiting if self._nodes[name] in online or name in sent
-                ]:
-                    connection = self.link.connections[self._nodes[name]]
-                    if name not in sent or sent[name].connection != connection:
-                        self._withdraw(sent.get(name))
-                        sent[name] = _Delivery(self._send(name, waiting[name].packet), connection)
-                    try:
-                        if packet := self._collect(sent[name], inbox.payload_limit(name)):
-                            del waiting[name]
-                            yield name, packet
-                    except RefusedError as error:
-                        del waiting[name]
-                        inbox.refused[name] = f"refused: {error}"
-                awaited = [
-                    name
-                    for name in waiting
-                    if self._nodes[name] in online
-                    or self._is_needed(name, inbox, time.monotonic() - start)
-                ]
+            while (elapsed := link.clock() - start) < deadline:
+                link.changed.clear()
+                # Read before the replies are, since a site may reply and leave at once.
+                online = {name for name in waiting if link.seats[name].online}
+                for name in list(waiting):
+                    delivery = sent.get(name)
+                    if delivery and delivery.reply:
+                        waiting.remove(name)
+                        yield name, delivery.reply
+                    elif delivery and isinstance(delivery.failure, RefusedError):
+                        waiting.remove(name)
+                        inbox.refused[name] = f"refused: {delivery.failure}"
+                    elif delivery and delivery.failure:
+                        raise delivery.failure
+                    elif name in online and not self._is_current(name, delivery):
+                        packet = inbox.asked[name].packet
+                        sent[name] = link.send(name, packet, inbox.payload_limit(name), delivery)
+                awaited = [n for n in waiting if n in online or self._is_needed(n, inbox, elapsed)]
                 if not awaited:
                     break
-                if time.monotonic() - start > 1:
-                    self._on_wait(waiting[awaited[0]].envelope.body.kind, awaited)
-                time.sleep(0.01)
+                if elapsed > 1:
+                    self._on_wait(inbox.asked[awaited[0]].envelope.body.kind, awaited)
+                link.changed.wait(0.25)
         finally:
-            for delivery in sent.values():
-                self._withdraw(delivery)
+            for name in sent:
+                link.withdraw(name)
+        for name in waiting:
+            if mismatch := link.seats[name].mismatch:
+                inbox.refused[name] = mismatch
+
+    def _is_current(self, name: str, delivery: Delivery | None) -> bool:
+        """A site that has logged in anew gets its request again."""
+        return delivery is not None and delivery.login == self._link.seats[name].logins
 
     def _is_needed(self, name: str, inbox: Inbox, elapsed: float) -> bool:
         """Whether to wait for a site that is offline. Mostly it holds nobody up."""
@@ -99,40 +66,4 @@ class FlowerTransport:
             return True
         if isinstance(request.body, Finish):
             return elapsed < _RECONNECTING
-        yet_to_return = not self.link.connections[self._nodes[name]]
-        return yet_to_return and time.monotonic() - self._started < _RECONNECTING
-
-    def _send(self, name: str, packet: Packet) -> str:
-        tree = self.link.objects.packer.pack(packet)
-        self.link.objects.offer(self._run, tree)
-        metadata = Metadata(
-            run_id=self._run,
-            message_id=tree.object_id,
-            src_node_id=SUPERLINK_NODE_ID,
-            dst_node_id=self._nodes[name],
-            reply_to_message_id="",
-            group_id="",
-            created_at=time.time(),
-            ttl=(self._settings.deadline or DEFAULT_DEADLINE) + 86400,
-            message_type="train",
-        )
-        self.link.store_message_ins(make_message(metadata, RecordDict()))
-        return tree.object_id
-
-    def _collect(self, delivery: _Delivery, limit: int) -> Packet | None:
-        store = self.link.objects
-        with self.link.lock:
-            if not (reply := self.link.reply_to(delivery.message)):
-                return None
-            if reply not in store:
-                raise RefusedError("the payload is oversized for this model, or never arrived")
-            tree = store.get_object_tree(reply)
-        return (
-            parcels.unpack(tree, store.received, limit, self._spool)
-            if store.has_received(tree)
-            else None
-        )
-
-    def _withdraw(self, delivery: _Delivery | None) -> None:
-        if delivery:
-            self.link.delete_messages({delivery.message})
+        return not self._link.seats[name].logins and self._link.clock() < _RECONNECTING

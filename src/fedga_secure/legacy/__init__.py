@@ -1,0 +1,1 @@
+"""Reading what earlier releases stored: one file for each form."""

@@ -1,0 +1,138 @@
+"""The seven calls of Flower's Fleet API that nodes need, on Flower's handlers and authentication.
+
+Flower's own app also serves job submission, node registration and app bundles, without a login.
+"""
+
+import asyncio
+from contextlib import suppress
+from types import SimpleNamespace
+from typing import Any
+
+from fastapi import HTTPException
+from flwr.proto import fleet_pb2, heartbeat_pb2, message_pb2
+from flwr.supercore.error import http_error_translator
+from flwr.supercore.protobuf.constants import PROTOBUF_MEDIA_TYPE
+from flwr.superlink.routers.fleet.node_auth import authenticate_node
+from flwr.superlink.servicer.fleet import fleet_handlers as handlers
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from fedga_secure.network import greeting
+from fedga_secure.network.link import Link
+from fedga_secure.network.seats import Seat
+from fedga_secure.runtime.coordinator import log
+from fedga_secure.storage import CHUNK
+
+_MAX_BODY = CHUNK + (1 << 20)
+_HOLD = 10.0  # seconds for which a call for messages waits for one
+_CALLS: dict[str, Any] = {
+    "/v1/fleet/activate-node": fleet_pb2.ActivateNodeRequest,
+    "/v1/fleet/deactivate-node": fleet_pb2.DeactivateNodeRequest,
+    "/v1/fleet/send-node-heartbeat": heartbeat_pb2.SendNodeHeartbeatRequest,
+    "/v1/fleet/pull-messages": fleet_pb2.PullMessagesRequest,
+    "/v1/fleet/pull-object": message_pb2.PullObjectRequest,
+    "/v1/fleet/push-messages": fleet_pb2.PushMessagesRequest,
+    "/v1/fleet/push-object": message_pb2.PushObjectRequest,
+}
+
+
+class Fleet:
+    """An ASGI app."""
+
+    def __init__(self, link: Link) -> None:
+        self._link, self._closing = link, False
+        self._seats = {seat.node_id: seat for seat in link.seats.values()}
+        # Where Flower's authentication looks for the nodes' keys.
+        self.state = SimpleNamespace(linkstate_factory=SimpleNamespace(state=lambda: link))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._link.loop, scope["app"] = asyncio.get_running_loop(), self
+        response = await http_error_translator(Request(scope, receive), self._respond)
+        response.headers[greeting.VERSION_HEADER] = str(greeting.VERSION)
+        await response(scope, receive, send)
+
+    def close(self) -> None:
+        """Let go of the calls that are waiting for a message."""
+        self._closing = True
+        for seat in self._seats.values():
+            self._link.wake(seat)
+
+    async def _respond(self, request: Request) -> Response:
+        call = request.state.protobuf_request = await _read(request)
+        try:
+            authenticate_node(request)
+        finally:
+            del request.state.protobuf_request  # the connection would keep it until its next call
+        session = request.headers.get(greeting.SESSION_HEADER, "")
+        if isinstance(call, fleet_pb2.ActivateNodeRequest):
+            result = await self._log_in(call, session, greeting.version_in(request.headers))
+        else:
+            result = await self._handle(call, session)
+        return Response(result.SerializeToString(), media_type=PROTOBUF_MEDIA_TYPE)
+
+    async def _log_in(self, call: fleet_pb2.ActivateNodeRequest, session: str, version: int) -> Any:
+        response = handlers.activate_node(call, self._link)
+        seat = self._seats[response.node_id]
+        if not await seat.is_free_for(session):
+            log.warning("Refused a second `join` as %s, who is connected already.", seat.name)
+            raise HTTPException(409)
+        if version != greeting.VERSION:
+            seat.session, seat.mismatch = None, greeting.version_mismatch(seat.name, version)
+            log.warning(seat.mismatch)
+            self._link.send(seat.name, greeting.VERSION_NOTICE, 0)
+            return response
+        if seat.logins and seat.session != session:
+            log.info("%s has joined again, from a new process.", seat.name)
+        self._link.withdraw(seat.name)  # it is sent anew if it is still wanted
+        seat.take(session)
+        self._link.changed.set()
+        return response
+
+    async def _handle(self, call: Any, session: str) -> Any:
+        link, leaving = self._link, isinstance(call, fleet_pb2.DeactivateNodeRequest)
+        seat = self._seats[call.node_id if leaving else call.node.node_id]
+        if seat.session == session:
+            seat.heard_at = link.clock()
+        elif not seat.mismatch:
+            raise HTTPException(409)
+        match call:
+            case fleet_pb2.PullMessagesRequest():
+                return await self._next_message(call, seat)
+            case message_pb2.PullObjectRequest():
+                return handlers.pull_object(call, link)
+            case fleet_pb2.PushMessagesRequest():
+                return handlers.push_messages(call, link)
+            case message_pb2.PushObjectRequest():
+                return handlers.push_object(call, link)
+            case heartbeat_pb2.SendNodeHeartbeatRequest():
+                return handlers.send_node_heartbeat(call, link)
+        seat.session = None
+        link.changed.set()
+        return fleet_pb2.DeactivateNodeResponse()
+
+    async def _next_message(self, call: fleet_pb2.PullMessagesRequest, seat: Seat) -> Any:
+        """Holding the call until there is a message saves the delay of polling."""
+        login = seat.logins
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_HOLD):
+                while seat.logins == login and not self._closing:
+                    seat.mail.clear()
+                    response = handlers.pull_messages(call, self._link, self._link.object_store)
+                    if response.messages_list:
+                        return response
+                    await seat.mail.wait()
+        return fleet_pb2.PullMessagesResponse()
+
+
+async def _read(request: Request) -> Any:
+    kind, length = _CALLS.get(request.scope["path"]), request.headers.get("content-length", "")
+    if not kind or request.method != "POST":
+        raise HTTPException(403)
+    if "transfer-encoding" in request.headers or not length.isdecimal() or int(length) > _MAX_BODY:
+        raise HTTPException(413)
+    try:
+        return kind.FromString(b"".join([chunk async for chunk in request.stream()]))
+    except DecodeError:
+        raise HTTPException(400) from None

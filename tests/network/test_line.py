@@ -1,0 +1,238 @@
+"""The server's port and a site's line to it, over TLS on loopback, with the parties as threads."""
+
+import datetime
+import os
+import socket
+import ssl
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx
+import pytest
+from starlette.responses import Response
+from support import Federation
+
+from fedga_secure.errors import NetworkError, RefusedError
+from fedga_secure.keys import tls
+from fedga_secure.keys.identity import Identity
+from fedga_secure.network import fleet, greeting, line, seats
+from fedga_secure.network.link import Link
+from fedga_secure.network.listener import Endpoint, listening
+from fedga_secure.network.node import Dialer
+from fedga_secure.network.transport import FlowerTransport
+from fedga_secure.protocol.envelope import Packet
+from fedga_secure.storage import CHUNK, Blob
+from fedga_secure.tokens import Token
+
+LARGE = Packet(b"head", (Blob(os.urandom(2 * CHUNK + 5)),))
+
+
+class Port(fleet.Fleet):
+    """Notes each call, and lets `meddle` answer in the server's place, as a proxy might."""
+
+    meddle = staticmethod(lambda call: None)
+
+    async def __call__(self, scope, receive, send):
+        self.calls.append(call := scope["path"].rpartition("/")[2])
+        if status := self.meddle(call):
+            while (await receive()).get("more_body"):
+                pass
+        await (Response(status_code=status) if status else super().__call__)(scope, receive, send)
+
+
+class Hub:
+    def __init__(self, stack, days=1):
+        self.federation = Federation(3, scheme="plain", deadline=60)
+        self.link = Link(self.federation.agreement.roster, Path())
+        self.port, self.threads = Port(self.link), stack.enter_context(ThreadPoolExecutor(9))
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            endpoint = Endpoint(*probe.getsockname())
+        self.address, self.port.calls, token = str(endpoint), [], Token(os.urandom(32))
+        self.certificate, key = Path(f"{days}.crt"), Path(f"{days}.key")
+        expires = datetime.datetime.now(datetime.UTC) + datetime.timedelta(days)
+        tls.make_certificate(["127.0.0.1"], expires, self.certificate, key, token)
+        context = tls.server_context(self.certificate, key, token)
+        stack.enter_context(listening(self.port, endpoint, context))
+
+    def dialer(self, name="a"):
+        identity = self.federation.identities.get(name) or Identity(name)
+        return Dialer(self.address, self.certificate, identity)
+
+    def site(self, name="a", answer=lambda packet: packet):
+        """A site that answers one request, by default with an echo."""
+        Path(name).mkdir(exist_ok=True)
+        own, asked = line.Line(self.dialer(name), Path(name), 1 << 30, wait=1), []
+
+        def once(packet):
+            asked.append(packet)
+            return answer(packet)
+
+        future = self.threads.submit(own.attend, once, lambda: bool(asked))
+        until(lambda: self.link.seats[name].logins or future.done())
+        return future
+
+    def exchange(self):
+        inbox = self.federation.until("invite")
+        transport = FlowerTransport(self.link, self.federation.agreement.settings, lambda *_: None)
+        return inbox, self.threads.submit(lambda: dict(transport.exchange(inbox)))
+
+
+def until(condition):
+    end = time.monotonic() + 30
+    while not (result := condition()):
+        assert time.monotonic() < end
+        time.sleep(0.01)
+    return result
+
+
+def log_in(dialer):
+    with dialer.connect():
+        pass
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setattr(line, "_PAUSE", 0.02)
+    monkeypatch.setattr(fleet, "_HOLD", 1)
+    with ExitStack() as stack:
+        yield Hub(stack)
+
+
+def test_a_packet_of_several_pieces_goes_there_and_back_and_no_bundle_is_fetched(hub):
+    site = hub.site()
+    delivery = hub.link.send("a", LARGE, LARGE.size)
+    site.result(30)
+    assert bytes(delivery.reply.blobs[0]) == bytes(LARGE.blobs[0])
+    assert {f"/v1/fleet/{call}" for call in hub.port.calls} <= fleet._CALLS.keys()
+
+
+def test_an_oversized_reply_is_refused_before_any_of_it_is_stored(hub):
+    site = hub.site(answer=lambda packet: LARGE)
+    delivery = hub.link.send("a", Packet(b"head"), CHUNK)
+    site.result(30)
+    assert "oversized" in str(delivery.failure)
+    assert not list(Path().glob("*.blob"))
+
+
+def test_the_port_admits_only_roster_nodes_and_their_calls_over_tls_1_3(hub):
+    from flwr.supercore import telemetry
+    from flwr.superlink.main import create_app
+
+    assert telemetry.FLWR_TELEMETRY_ENABLED == "0"
+    with pytest.raises(NetworkError, match="revoked, or not in its roster"):
+        log_in(hub.dialer("stranger"))
+    with pytest.raises(httpx.TransportError):
+        httpx.post(f"http://{hub.address}/v1/fleet/pull-messages")
+    closed = create_app().openapi()["paths"].keys() - fleet._CALLS.keys()
+    assert {"/v1/control/start-run", "/v1/fleet/register-node", "/v1/fleet/get-fab"} <= closed
+    trust = ssl.create_default_context(cafile=hub.certificate)
+    with httpx.Client(base_url=f"https://{hub.address}", verify=trust) as client:
+        assert {client.post(path).status_code for path in closed} == {403}
+        assert {client.post(path).status_code for path in fleet._CALLS} == {401}
+        assert client.post("/v1/fleet/push-object", content=bytes(6 << 20)).status_code == 413
+    trust.maximum_version = ssl.TLSVersion.TLSv1_2
+    with pytest.raises(httpx.ConnectError):
+        httpx.post(f"https://{hub.address}/", verify=trust)
+
+
+def test_a_bad_certificate_a_closed_port_and_a_proxy_are_named(hub, monkeypatch):
+    with pytest.raises(NetworkError, match=r"certificate.*refused"):
+        log_in(Dialer(hub.address, None, Identity("a")))
+    with ExitStack() as stack, pytest.raises(NetworkError, match="certificate has expired"):
+        log_in(Hub(stack, days=-2).dialer())
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        nowhere = f"127.0.0.1:{closed.getsockname()[1]}"
+        with pytest.raises(NetworkError, match=f"no server answers at the address {nowhere}:"):
+            log_in(Dialer(nowhere, hub.certificate, Identity("a")))
+        monkeypatch.setenv("HTTPS_PROXY", f"http://user:hunter2@{nowhere}")
+        with pytest.raises(NetworkError, match=f"the proxy {nowhere}, from HTTPS_PROXY") as raised:
+            log_in(hub.dialer())
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("status", "words", "tries"),
+    [(413, "413.*requests of 5 MB", 1), (403, "403 Forbidden", 1), (502, "502.*in a row", 10)],
+)
+def test_an_error_after_login_is_named_and_ends(hub, status, words, tries):
+    hub.port.meddle = lambda call: status if call == "pull-messages" else None
+    with pytest.raises(NetworkError, match=words):
+        hub.site().result(30)
+    assert hub.port.calls.count("pull-messages") == tries
+
+
+def test_a_reply_that_broke_off_is_sent_again_without_new_work(hub):
+    answered, outages = [], [502]
+    hub.port.meddle = lambda call: call == "push-object" and outages and outages.pop()
+    own = line.Line(hub.dialer(), Path(), 1 << 30, wait=5)
+    inbox, replies = hub.exchange()
+    hub.threads.submit(own.attend, lambda packet: answered.append(1) or packet, replies.done)
+    until(lambda: not outages)
+    hub.site("b"), hub.site("c")
+    assert replies.result(30)["a"].head == inbox.asked["a"].packet.head
+    assert answered == [1]
+
+
+def test_a_long_pause_between_two_pieces_loses_nothing(hub, monkeypatch):
+    expiry = "flwr.supercore.corestate.in_memory_corestate.OBJECT_PUSH_SESSION_TTL_SECONDS"
+    monkeypatch.setattr(expiry, -1)
+    site = hub.site()
+    delivery = hub.link.send("a", LARGE, LARGE.size)
+    site.result(30)
+    assert delivery.reply.size == LARGE.size
+
+
+def test_a_second_join_is_refused_and_a_restarted_one_gets_in(hub, monkeypatch):
+    monkeypatch.setattr(greeting, "HEARTBEAT", 0.05)
+    with hub.dialer().connect() as first:
+        with pytest.raises(NetworkError, match="identity is connected already"):
+            log_in(hub.dialer())
+        hub.link.send("a", Packet(b"head"), 0)
+        assert first.next_request()
+
+    monkeypatch.setattr(greeting, "HEARTBEAT", 100)  # as silent as a site that was killed
+    monkeypatch.setattr(seats, "VACANT_AFTER", 0.2)
+    with pytest.raises(NetworkError, match="has taken this one's place"):  # noqa: SIM117
+        with hub.dialer().connect() as silent, hub.dialer().connect():
+            silent.next_request()
+
+
+def test_a_server_that_was_paused_goes_on_waiting(hub, monkeypatch):
+    monkeypatch.setattr(greeting, "HEARTBEAT", 100)
+    inbox, replies = hub.exchange()
+    with hub.dialer().connect() as node:
+        request = until(node.next_request)
+        later = SimpleNamespace(monotonic=lambda: time.monotonic() + 26)
+        monkeypatch.setattr(seats, "time", later)
+        assert hub.link.seats["a"].online
+        hub.site("b"), hub.site("c")
+        assert node.reply(request, Packet(b"head"))
+    assert replies.result(30).keys() == inbox.asked.keys()
+
+
+def test_a_site_that_refuses_a_request_holds_nobody_up(hub):
+    def refuse(packet):
+        raise RefusedError("replayed")
+
+    inbox, replies = hub.exchange()
+    hub.site("a", refuse), hub.site("b"), hub.site("c")
+    assert replies.result(30).keys() == {"b", "c"}
+    assert "did not accept" in inbox.refused["a"]
+
+
+@pytest.mark.parametrize("version", [1, 99])
+def test_parties_on_different_versions_are_both_told(hub, monkeypatch, version):
+    monkeypatch.setattr(greeting, "VERSION", 2)
+    monkeypatch.setattr(greeting, "version_in", lambda headers: version)
+    with pytest.raises(NetworkError, match=f"{hub.address} speaks protocol version {version}"):
+        log_in(hub.dialer())
+    assert f"a speaks protocol version {version}" in hub.link.seats["a"].mismatch
+    assert not hub.link.seats["a"].online
+    # Version 1 learns of it only from a message, whichever side it is on.
+    assert ("push-object" in hub.port.calls) == (version == 1)
