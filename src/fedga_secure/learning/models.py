@@ -5,6 +5,7 @@ import importlib
 import inspect
 import math
 import sys
+from collections.abc import Mapping
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -15,9 +16,10 @@ import torch
 from torch import Tensor, nn
 
 from fedga_secure.config.model import Model
-from fedga_secure.errors import ConfigError, FedGAError, FormatError, StorageError
+from fedga_secure.errors import ConfigError, FedGAError, FormatError, StorageError, bullets
+from fedga_secure.learning import adapters
 from fedga_secure.protocol.generators import seeded
-from fedga_secure.storage import atomic
+from fedga_secure.storage import atomic, write_file
 
 
 class Perceptron(nn.Sequential):
@@ -94,7 +96,7 @@ def to_device(model: nn.Module, device: str | torch.device | None) -> nn.Module:
 def unsavable(model: nn.Module) -> list[str]:
     """What a safetensors file cannot hold, each with the way out."""
     problems = []
-    for name, value in model.state_dict().items():
+    for name, value in _stored_state(model).items():
         if not isinstance(value, Tensor):
             cure = "let get_extra_state return a tensor" if "_extra_state" in name else "remove it"
             problems.append(f"{name!r} cannot be saved, as it is a {type(value).__name__}; {cure}")
@@ -115,10 +117,39 @@ def _is_savable(dtype: torch.dtype) -> bool:
     return True
 
 
+def publish(model: nn.Module, folder: Path) -> None:
+    """A run's model, and for a PEFT model also the files that PEFT loads."""
+    if adapters.has_adapter(model):
+        config, tensors = adapters.exported(model)
+        write_file(folder / adapters.CONFIG, config)
+        write_tensors(tensors, folder / adapters.WEIGHTS)
+    save(model, folder / "model.safetensors")
+
+
 def save(model: nn.Module, path: Path) -> None:
+    write_tensors(_stored_state(model), path)
+
+
+def load(model: nn.Module, path: Path) -> None:
+    """Read what `save` wrote for a model of this architecture."""
+    tensors, state = read_tensors(path), model.state_dict()
+    missing = _stored_state(model).keys() - tensors.keys()
+    unfit = {n for n, tensor in tensors.items() if n not in state or state[n].shape != tensor.shape}
+    if differing := sorted(missing | unfit):
+        raise ConfigError(
+            bullets(f"{path} is for another model; these tensors differ", differing, 5)
+        )
+    model.load_state_dict(tensors, strict=False)
+
+
+def _stored_state(model: nn.Module) -> dict[str, Any]:
+    return adapters.trained_state(model) if adapters.has_adapter(model) else model.state_dict()
+
+
+def write_tensors(named: Mapping[str, Tensor], path: Path) -> None:
     """Tied tensors are stored under each of their names, so that strict loading succeeds."""
     tensors, seen = {}, set()
-    for name, tensor in model.state_dict().items():
+    for name, tensor in named.items():
         storage = tensor.untyped_storage().data_ptr()
         tensors[name] = tensor.to("cpu", copy=storage in seen).resolve_conj().contiguous()
         seen.add(storage)

@@ -23,6 +23,8 @@ def optimizer_for(training: Training, parameters: list[nn.Parameter]) -> Any:
 class _BuiltIn:
     def __init__(self, training: Training, parameters: list[nn.Parameter]) -> None:
         self._training, self._parameters = training, parameters
+        self._group: dict[str, Any] = {"params": parameters, "lr": training.lr}
+        self.param_groups = [self._group]  # as schedules and torch's GradScaler expect
         self._state: dict[nn.Parameter, Any] = {}
 
     @torch.no_grad()
@@ -44,7 +46,7 @@ class _BuiltIn:
             parameters,
             [p.grad.to_dense() for p in parameters],
             momenta,
-            lr=self._training.lr,
+            lr=self._group["lr"],
             momentum=self._training.momentum,
             weight_decay=self._training.weight_decay,
             dampening=0,
@@ -70,7 +72,7 @@ class _BuiltIn:
             squares,
             [],
             counts,
-            lr=self._training.lr,
+            lr=self._group["lr"],
             weight_decay=self._training.weight_decay,
             decoupled_weight_decay=self._training.optimizer == "adamw",
             beta1=0.9,

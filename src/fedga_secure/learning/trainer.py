@@ -1,15 +1,15 @@
 """The default learner: local training on a dataset."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, count, islice
 from typing import Any
 
 import torch
 from torch import nn
 
+from fedga_secure.learning.descent import Descent
 from fedga_secure.learning.objective import Objective
-from fedga_secure.learning.optimizers import optimizer_for
 from fedga_secure.learning.samples import Samples
 from fedga_secure.protocol import modes
 from fedga_secure.protocol.learner import Score
@@ -22,16 +22,17 @@ class Trainer:
     held_out: Samples
     training: Training
     objective: Objective
+    rounds: int | None = field(default=None, kw_only=True)  # of the run; a schedule needs it
 
     @property
     def samples(self) -> int:
         return len(self.data)
 
     def train(self, model: nn.Module, round: int) -> float | None:
-        return self._fit(model, self._batches())
+        return self._fit(model, self._batches(), round)
 
     def first_step(self, model: nn.Module) -> None:
-        self._fit(model, islice(self._batches(), 1))
+        self._fit(model, islice(self._batches(), 1), round=1)
 
     def score(self, model: nn.Module) -> Score:
         return self.objective.score(model, self.held_out_batches())
@@ -41,16 +42,14 @@ class Trainer:
         size = self.training.batch_size
         return self.held_out.in_order(8 * size if size > 1 else 1)
 
-    def _fit(self, model: nn.Module, batches: Iterable[Any]) -> float | None:
-        optimizer = optimizer_for(self.training, [p for p in model.parameters() if p.requires_grad])
-        model.zero_grad()
+    def _fit(self, model: nn.Module, batches: Iterable[Any], round: int) -> float | None:
+        descent = Descent(model, self.training, self.training.lr_factor(round, self.rounds))
         losses = []
         with modes.training(model, modes.resting_layers(model)), torch.enable_grad():
             for batch in batches:
-                loss = self.objective.step(model, batch).loss
-                loss.backward()
-                optimizer.step()
-                optimizer.zero_grad()
+                with descent.precision():
+                    loss = self.objective.step(model, batch).loss
+                descent.step(loss)
                 losses.append(loss.detach())
         return float(torch.stack(losses).float().mean()) if losses else None
 

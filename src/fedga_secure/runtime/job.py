@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from torch import nn
@@ -110,14 +111,16 @@ def from_datasets(
     if held is not None and held.keys() != named.keys():
         raise ConfigError("validation needs one dataset for each site, under the same names")
 
+    trainer = partial(Trainer, training=training, objective=objective, rounds=settings.rounds)
+
     def learner(name: str, site: Any) -> Learner:
         if isinstance(site, Learner):
             return site
         data = Samples(site, collate_fn)
         if held:
-            return Trainer(data, Samples(held[name], collate_fn), training, objective)
+            return trainer(data, Samples(held[name], collate_fn))
         random = sources.random_for(settings.seed, "holdout", name)
-        return Trainer(*data.hold_out(training.holdout, random), training, objective)
+        return trainer(*data.hold_out(training.holdout, random))
 
     learners, problems = {}, []
     for name, site in named.items():
@@ -129,5 +132,5 @@ def from_datasets(
         raise DataError(bullets("some sites' data cannot be used", problems))
     if test is not None and not callable(test):
         rows = Samples(test, collate_fn)
-        test = Trainer(rows, rows, training, objective)
+        test = trainer(rows, rows)
     return Job(build, learners, None if test is None else _Test(test))
