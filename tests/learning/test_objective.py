@@ -2,7 +2,7 @@ import math
 
 import pytest
 import torch
-from sklearn.metrics import r2_score, roc_auc_score
+from sklearn.metrics import accuracy_score, r2_score, roc_auc_score
 from torch import nn
 from torch.nn import functional as F
 from trials import QUICK, X, Y, datasets, fitted, job, rehearse
@@ -92,6 +92,14 @@ def test_r2_is_scikit_learns_and_undefined_without_spread():
     halves = [(100, (X[0, at], y[at])) for at in (slice(100), slice(100, None))]
     assert Objective().score(model, halves).fitness == pytest.approx(expected, rel=1e-5)
     assert math.isnan(Objective().score(model, [(200, (X[0], 0 * y))]).fitness)
+
+
+def test_accuracy_and_r2_of_several_columns_are_scikit_learns():
+    model, y = nn.Linear(6, 2).requires_grad_(False), X[0, :, :2] * torch.tensor([1, 5]) + 3
+    expected = r2_score(y, model(X[0]), multioutput="variance_weighted")
+    assert Objective().score(model, [(200, (X[0], y))]).fitness == pytest.approx(expected, rel=1e-5)
+    expected = accuracy_score(Y[0], model(X[0]).argmax(1))
+    assert Objective().score(model, [(200, (X[0], Y[0]))]).fitness == expected
 
 
 def test_the_class_axis_is_settled_once_and_never_guessed():

@@ -16,6 +16,19 @@ from fedga_secure.errors import DataError
 IGNORED = -100  # the class label that torch and Hugging Face leave out
 
 
+# Every candidate is scored at every site, and scikit-learn's input checks would take longer than a
+# small model's forward passes. Tests hold these two to its results.
+def accuracy(predicted: Tensor, actual: Tensor) -> float:
+    return float((predicted == actual).double().mean())
+
+
+def r2(predicted: Tensor, actual: Tensor) -> float:
+    """Undefined if the actual values are all the same."""
+    if (actual == actual[0]).all():
+        return math.nan
+    return float(1 - (predicted - actual).square().sum() / (actual - actual.mean(0)).square().sum())
+
+
 @dataclass(frozen=True)
 class Numbers:
     name = "numbers"
@@ -33,24 +46,17 @@ class Numbers:
         return output.reshape(shape), target.reshape(shape)
 
     def fitness(self, predicted: Sequence[Tensor], actual: Sequence[Tensor]) -> float:
-        from sklearn.metrics import r2_score
-
         ragged = len({part.shape[1] for part in actual}) > 1
         guess, truth = (
             torch.cat([part.flatten() if ragged else part for part in parts]).double()
             for parts in (predicted, actual)
         )
-        if (truth == truth[0]).all() or not (guess.isfinite().all() and truth.isfinite().all()):
-            return math.nan
-        return float(r2_score(truth.numpy(), guess.numpy(), multioutput="variance_weighted"))
+        return r2(guess, truth)
 
 
 class _Labels:
     def fitness(self, predicted: Sequence[Tensor], actual: Sequence[Tensor]) -> float:
-        from sklearn.metrics import accuracy_score
-
-        guess, truth = (torch.cat([*parts]).numpy() for parts in (predicted, actual))
-        return float(accuracy_score(truth, guess)) if len(truth) else math.nan
+        return accuracy(torch.cat([*predicted]), torch.cat([*actual]))
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,9 @@ class Classes(_Labels):
 
     def check(self, target: Tensor) -> None:
         labels = target.long()
+        low, high = labels.aminmax()
+        if int(low) >= 0 and int(high) < self.count:
+            return
         if len(others := labels[((labels < 0) | (labels >= self.count)) & (labels != IGNORED)]):
             raise DataError(
                 f"the model has {self.count} outputs, so class labels must be 0 to "
