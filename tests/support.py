@@ -17,13 +17,17 @@ from torch.utils.data import TensorDataset
 
 import fedga_secure as fedga
 from fedga_secure import cli as commands
+from fedga_secure.genome.model import Genome
 from fedga_secure.keys.identity import Identity
 from fedga_secure.keys.roster import Roster
 from fedga_secure.keys.run_key import Vault
-from fedga_secure.protocol.envelope import Agreement
-from fedga_secure.protocol.inbox import Inbox
-from fedga_secure.protocol.participant import Participant, Site
-from fedga_secure.protocol.server import Server
+from fedga_secure.protocol.agreement import Agreement
+from fedga_secure.protocol.server.inbox import Inbox
+from fedga_secure.protocol.server.run import Server
+from fedga_secure.protocol.site.journal import Journal
+from fedga_secure.protocol.site.opening import Opener
+from fedga_secure.protocol.site.participant import Participant
+from fedga_secure.protocol.site.workspace import Workspace
 from fedga_secure.settings.run import Settings
 
 ROOT = Path(__file__).parent.parent
@@ -70,29 +74,65 @@ class Seeker:
 
 
 class Federation:
-    def __init__(self, count=4, learners=None, **settings):
+    def __init__(self, count=4, learners=None, size=5, **settings):
         self.identities = {name: Identity(name) for name in "abcdefghijkl"[:count]}
-        self.coordinator = Identity("server")
+        self.coordinator, self.size = Identity("server"), size
         members = {name: identity.public for name, identity in self.identities.items()}
         self.agreement = Agreement(
             Settings(**{"rounds": 3} | settings), Roster(self.coordinator.public, members)
         )
         self.learners = {name: Seeker() for name in members} | (learners or {})
-        self.vaults = {}
+        self.vaults = {name: Vault() for name in members}
         self.participants = {name: self.participant(name) for name in members}
         self.server = Server(self.coordinator, self.agreement)
         self.records, self.heard, self._steps = [], [], self.server.steps()
 
-    def participant(self, name, agreement=None, size=5):
-        self.vaults[name] = Vault()
-        site = Site(vector(torch.zeros(size)), lambda: vector(torch.zeros(size)), self.vaults[name])
+    def participant(self, name, agreement=None, size=None, journal=None, **options):
+        def model():
+            return vector(torch.zeros(size or self.size))
+
+        workspace = Workspace(model(), model, self.vaults[name], **options)
+        agreement = agreement or self.agreement
         return Participant(
-            self.identities[name], agreement or self.agreement, self.learners[name], site
+            self.identities[name], agreement, self.learners[name], workspace, journal
         )
 
+    def keep_journals(self):
+        for name in self.participants:
+            self.restart(name)
+        return self
+
+    def restart(self, name, *, losing_key=False, **options):
+        """With nothing but its journal file, and its key."""
+        self.vaults[name] = Vault() if losing_key else self.vaults[name]
+        journal = Journal(Path(f"{name}.journal"))
+        self.participants[name] = self.participant(name, journal=journal, **options)
+
+    def restart_server(self, state=None):
+        self.server = Server(self.coordinator, self.agreement, state or self.server.state)
+        self._steps = self.server.steps()
+
     @property
-    def key(self):
-        return self.vaults["a"].get(self.server.state.progress.run).key
+    def progress(self):
+        return self.server.state.progress
+
+    @property
+    def secrets(self):
+        return next(filter(None, (vault.get(self.progress.run) for vault in self.vaults.values())))
+
+    @property
+    def opener(self):
+        layout = self.progress.model.layout
+        return Opener(self.progress.run, self.secrets, self.agreement.settings, layout)
+
+    def candidates(self):
+        """The server's, decrypted."""
+        blobs = [model.blob for model in self.server.state.models["candidates"]]
+        values = []
+        for each in self.opener.candidates([self.progress.families["candidates"]], blobs):
+            each.load(Genome(model := vector(torch.zeros(self.size))))
+            values.append(flat(model))
+        return values
 
     def reply(self, inbox, name):
         packet = self.participants[name].answer(inbox.asked[name].packet).packet

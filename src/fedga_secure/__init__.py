@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from fedga_secure.protocol.records import RoundRecord as RoundRecord
     from fedga_secure.runtime.library import train as train
     from fedga_secure.runtime.local import Result as Result
-    from fedga_secure.schemes.key import Key as Key
-    from fedga_secure.schemes.key import generate_key as generate_key
+    from fedga_secure.schemes.secret_key import Key as Key
+    from fedga_secure.schemes.secret_key import generate_key as generate_key
     from fedga_secure.schemes.server_key import ServerKey as ServerKey
     from fedga_secure.schemes.wire import EncryptedModel as EncryptedModel
     from fedga_secure.settings.evolution import Evolution as Evolution
@@ -27,7 +27,7 @@ _HOMES = {
     "EncryptedModel": "schemes.wire",
     "Evolution": "settings.evolution",
     "FedGAError": "errors",
-    "Key": "schemes.key",
+    "Key": "schemes.secret_key",
     "Learner": "protocol.learner",
     "Mutation": "evolution.population",
     "Pool": "evolution.population",
@@ -37,7 +37,7 @@ _HOMES = {
     "Score": "protocol.learner",
     "ServerKey": "schemes.server_key",
     "Training": "settings.training",
-    "generate_key": "schemes.key",
+    "generate_key": "schemes.secret_key",
     "train": "runtime.library",
 }
 

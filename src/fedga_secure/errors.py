@@ -1,10 +1,13 @@
 """Every error that the library raises on purpose."""
 
 from importlib.util import find_spec
+from typing import Any
 
 
 class FedGAError(Exception):
     """Base of all errors below. The message names the cause."""
+
+    result: Any = None  # if it ended a run of `train` early: a Result with the best model so far
 
 
 class ConfigError(FedGAError):
@@ -39,7 +42,7 @@ class MismatchError(RefusedError):
     """The two sides do not hold the same settings."""
 
 
-class PrivacyError(FedGAError):
+class PrivacyError(RefusedError):
     """A plan would reveal too much about one participant."""
 
 

@@ -5,8 +5,8 @@ sums kept from the round before. The receiver divides by the child's total weigh
 weights add up to exactly 1, and every scheme uses the very same ones.
 """
 
-from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,32 +18,39 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
 MAX_GAIN = 2.8  # the most that a child's absolute real weights may add up to
-BUDGET = int(MAX_GAIN * 2**14)  # the same for its integer weights; every scheme has room for it
+# The most that its absolute integer weights may: in a run, for buffers in a run, and stand-alone.
+BUDGET = 896
+AVERAGE_BUDGET = 127
+FINE_BUDGET = int(MAX_GAIN * 2**14)
+
+
+@dataclass(frozen=True)
+class Blend:
+    """One child, as weights on a pool of sums."""
+
+    weights: Integers  # (genes or 1, pool), for trainable parameters
+    averages: Integers  # (pool,), never negative, for buffers
+    noise: Floats = field(default_factory=lambda: np.zeros(1))  # (genes or 1,), the mutation's size
+    seed: int = 0  # and its direction
+
+    def cut(self, genes: range) -> "Blend":
+        """The part that concerns a run of genes. Past the weight genes, any row will do."""
+
+        def part(rows: NDArray[Any]) -> NDArray[Any]:
+            return rows if len(rows) == 1 else rows.take(genes, axis=0, mode="clip")
+
+        return replace(self, weights=part(self.weights), noise=part(self.noise))
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The pool that children draw on is the groups' sums, followed by the ancestors."""
+    groups: Sequence[Sequence[int]]  # the pool: for each sum, the models that go into it
+    children: Sequence[Blend]
 
-    groups: list[dict[int, int]]  # for each group, upload index -> weight
-    totals: Integers  # (pool,) total weight inside each sum
-    weights: Integers  # (children, genes or 1, pool), for trainable parameters
-    averages: Integers  # (children, pool), never negative, for buffers
-    noise: Floats  # (children, genes or 1), standard deviation of the mutation
-    seed: int = 0
 
-    def __post_init__(self) -> None:
-        for rows in (self.weights, self.averages):
-            if (np.abs(rows) @ self.totals).max() > BUDGET or (rows @ self.totals).min() < 1:
-                raise ConfigError("these weights would overflow a ciphertext")
-
-    def cut(self, genes: range) -> "Recipe":
-        """The part that concerns a run of genes. Past the weight genes, any row will do."""
-
-        def part(rows: NDArray[Any]) -> NDArray[Any]:
-            return rows if rows.shape[1] == 1 else rows.take(genes, axis=1, mode="clip")
-
-        return replace(self, weights=part(self.weights), noise=part(self.noise))
+def max_noise(max_weight: float) -> float:
+    """The largest mutation for which the budget leaves room."""
+    return min(0.1, max_weight / 64)
 
 
 def check_rows(rows: Floats) -> None:
@@ -59,16 +66,20 @@ def check_rows(rows: Floats) -> None:
         )
 
 
-def quantise(rows: Floats, totals: Integers) -> Integers:
-    """Multipliers for sums of the given total weights, as fine as the budget allows."""
-    room = BUDGET - totals.sum() / 2  # rounding adds at most half of each sum
-    gain = np.abs(rows).sum(-1, keepdims=True)
-    return np.array(np.rint(rows * (room / gain) / totals), np.int64)
+def quantise(rows: Floats, budget: int) -> Integers:
+    """Integer weights in the rows' proportions, as fine as the budget allows."""
+    room = budget - rows.shape[-1] / 2  # rounding adds at most a half to each
+    return np.array(np.rint(rows * (room / np.abs(rows).sum(-1, keepdims=True))), np.int64)
+
+
+def averaging(shares: Floats) -> Blend:
+    """A child with neither momentum nor mutation."""
+    return Blend(quantise(shares[None], BUDGET), quantise(shares.clip(0), AVERAGE_BUDGET))
 
 
 def closest_fractions(row: Floats) -> Integers:
     """Numerators over the denominator that fits `row` best, so that 1/3 or 0.1 is exact."""
-    largest = int((BUDGET - len(row) / 2) / np.abs(row).sum())
+    largest = int((FINE_BUDGET - len(row) / 2) / np.abs(row).sum())
     distinct, inverse, counts = np.unique(row, return_inverse=True, return_counts=True)
     tries = min(largest // 2, 200_000 // len(distinct))
     numerators = np.rint(np.arange(largest, largest - tries, -1)[:, None] * distinct)
@@ -77,8 +88,8 @@ def closest_fractions(row: Floats) -> Integers:
     return best
 
 
-def from_matrix(weights: ArrayLike, uploads: int) -> Recipe:
-    """The recipe for a children x uploads matrix. Buffers follow its positive part."""
+def as_integers(weights: ArrayLike, uploads: int) -> Integers:
+    """A user's children x uploads matrix, checked and within the fine budget."""
     try:
         rows = np.asarray(weights, dtype=np.float64)
     except (TypeError, ValueError) as error:
@@ -88,17 +99,12 @@ def from_matrix(weights: ArrayLike, uploads: int) -> Recipe:
             f"weights must have one row per child and {uploads} columns, not shape {rows.shape}"
         )
     check_rows(rows)
-    exact = np.array([closest_fractions(row) for row in rows])
+    return np.array([closest_fractions(row) for row in rows])
+
+
+def from_matrix(weights: Integers) -> Recipe:
+    """Buffers follow a row's positive part."""
     # Uploads that have the same weight in every child need only be added up once.
-    alike: dict[tuple[int, ...], dict[int, int]] = defaultdict(dict)
-    for index, column in enumerate(exact.T.tolist()):
-        if any(column):
-            alike[tuple(column)][index] = 1
-    multipliers = np.array(list(alike)).T
-    return Recipe(
-        groups=list(alike.values()),
-        totals=np.array([len(group) for group in alike.values()]),
-        weights=multipliers[:, None, :],
-        averages=multipliers.clip(min=0),
-        noise=np.zeros((len(rows), 1)),
-    )
+    columns, places = np.unique(weights, axis=1, return_inverse=True)
+    groups = [np.flatnonzero(places == place).tolist() for place in range(columns.shape[1])]
+    return Recipe(groups, [Blend(row[None], row.clip(min=0)) for row in columns])

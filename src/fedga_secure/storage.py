@@ -64,21 +64,27 @@ class BlobWriter:
 
     def __init__(self, folder: Path | None) -> None:
         self._target = folder / f"{secrets.token_hex(12)}.blob" if folder else io.BytesIO()
+        self._digest = hashlib.sha256()
 
     def write(self, data: Buffer) -> None:
         if isinstance(self._target, Path):
+            self._digest.update(data)  # cheaper than reading the file again
             with writing(self._target), self._target.open("ab") as file:
                 file.write(data)
         else:
             self._target.write(data)
 
     def finish(self) -> Blob:
-        return Blob(self._target if isinstance(self._target, Path) else self._target.getvalue())
+        if not isinstance(self._target, Path):
+            return Blob(self._target.getvalue())
+        blob = Blob(self._target)
+        blob.digest = self._digest.hexdigest()
+        return blob
 
 
 def sweep(folder: Path, keep: Iterable[Blob] = ()) -> None:
     """Delete the folder's blobs, except those in `keep`."""
-    for path in set(folder.glob("*.blob")) - {blob.source for blob in keep}:
+    for path in set(folder.glob("[0-9a-f]" * 24 + ".blob")) - {blob.source for blob in keep}:
         path.unlink(missing_ok=True)
 
 

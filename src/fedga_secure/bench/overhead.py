@@ -14,8 +14,9 @@ import psutil
 from fedga_secure.bench.figures import Case, Figures
 from fedga_secure.errors import ConfigError, FedGAError
 from fedga_secure.genome.layout import GENE_SIZE, Layout
-from fedga_secure.schemes.engine import SCHEMES, Form, engine_class
-from fedga_secure.schemes.wire import model_size
+from fedga_secure.schemes.engine import SCHEMES, engine_class
+from fedga_secure.schemes.packing import Packing
+from fedga_secure.schemes.wire import Form, model_size
 from fedga_secure.schemes.workers import worker_count
 
 CONTENDERS = (*SCHEMES, "flare")
@@ -111,8 +112,8 @@ def _sizes(found: Figures, tensors: list[int]) -> tuple[int, int]:
     """Ours follow exactly from the layout; FLARE's are scaled up."""
     for scheme in SCHEMES:
         if scheme == found.scheme:
-            layout = Layout("", sum(tensors))
-            return model_size(scheme, Form.UPLOAD, layout), model_size(scheme, Form.CHILD, layout)
+            packing = Packing.stand_alone(Layout("", sum(tensors)))
+            return model_size(scheme, Form.UPLOAD, packing), model_size(scheme, Form.CHILD, packing)
     found.extrapolated += ["bytes_up", "bytes_down"]
     factor = sum(tensors) / found.measured_parameters
     return round(found.bytes_up * factor), round(found.bytes_down * factor)

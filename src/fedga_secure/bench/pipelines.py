@@ -7,7 +7,7 @@ import tenseal
 import torch
 from torch import nn
 
-from fedga_secure.schemes.key import generate_key
+from fedga_secure.schemes.secret_key import generate_key
 from fedga_secure.schemes.wire import EncryptedModel
 from fedga_secure.schemes.workers import worker_count
 

@@ -17,8 +17,6 @@ from fedga_secure.errors import ConfigError
 from fedga_secure.settings.run import MAX_PARTICIPANTS, Settings, flatten
 from fedga_secure.storage import read_file
 
-_SIZED = {"lr", "batch_size", "local_steps", "weight_decay", "optimizer", "holdout"}
-
 
 class Config(Settings):
     participants: int | None = Field(None, ge=1, le=MAX_PARTICIPANTS)
@@ -49,10 +47,7 @@ class Config(Settings):
         agreed = {*Settings.model_fields, "model", "columns"}
         data = {"target", "event", "positive", "class_weights", "factory"}
         include: dict[str, Any] = dict.fromkeys(agreed, True) | {"data": data}
-        terms = flatten(self.model_dump(mode="json", include=include))
-        if not self.data.factory:  # these follow the data's size, unless they are set
-            terms |= {f"training.{name}": None for name in _SIZED - self.training.model_fields_set}
-        return without_labels(terms)
+        return without_labels(flatten(self.model_dump(mode="json", include=include)))
 
     def at_site(self, name: str, path: Path | None) -> Self:
         """The config as one site of a federation uses it: with its own data alone."""
@@ -95,12 +90,12 @@ def read_toml(path: Path) -> tomlkit.TOMLDocument:
         raise ConfigError(f"{path} is not valid UTF-8 TOML: {error}") from None
 
 
-def merged(stated: Any, added: dict[str, Any]) -> Any:
+def _merged(stated: Any, added: dict[str, Any]) -> Any:
     """A site's own recoding adds to the config's."""
     if not isinstance(stated, dict):
         return added
     return stated | {
-        key: merged(stated.get(key), value) if isinstance(value, dict) else value
+        key: _merged(stated.get(key), value) if isinstance(value, dict) else value
         for key, value in added.items()
     }
 
@@ -117,7 +112,7 @@ def load_config(
         section, _, key = name.rpartition(".")
         table = tree.setdefault(section, {}) if section else tree
         if name == "data.recode" and value and isinstance(table, dict):
-            value = merged(table.get(key), value)
+            value = _merged(table.get(key), value)
         if value is not None and isinstance(table, dict):
             table[key] = value.resolve() if isinstance(value, Path) else value
             if name == "data.path":

@@ -5,10 +5,17 @@ from numpy.typing import ArrayLike
 
 from fedga_secure.errors import ConfigError
 from fedga_secure.evolution.population import Mutation, Pool
-from fedga_secure.recipe import MAX_GAIN, Floats, Integers, Recipe, check_rows, quantise
+from fedga_secure.recipe import (
+    AVERAGE_BUDGET,
+    BUDGET,
+    MAX_GAIN,
+    Blend,
+    Floats,
+    check_rows,
+    quantise,
+)
 
 MAX_CHILDREN = 16
-MAX_NOISE = 0.1
 
 
 def as_parents(rows: ArrayLike, pool: Pool) -> Floats:
@@ -34,9 +41,8 @@ def breed(
     lineage: Floats,
     momentum: float,
     mutation: Mutation,
-    groups: list[dict[int, int]],
-    totals: Integers,
-) -> Recipe:
+    loudest: float,
+) -> list[Blend]:
     """child = (1 + b) parent - b ancestor, where b is the momentum.
 
     `lineage` (groups x ancestors) says what each group's members started from, so a parent's
@@ -46,8 +52,8 @@ def breed(
     noise, jitter = (
         _spread(each, children, pool.genes) for each in (mutation.noise, mutation.jitter)
     )
-    if noise.max() > MAX_NOISE:
-        raise ConfigError(f"mutation noise must be at most {MAX_NOISE}")
+    if noise.max() > loudest:
+        raise ConfigError(f"mutation noise must be at most {loudest:g}")
     step = np.full((children, 1), momentum)
     if momentum and jitter.any():
         step = step * (1 + jitter * pool.random.standard_normal((children, pool.genes)))
@@ -56,8 +62,9 @@ def breed(
     step = step.clip(0, (MAX_GAIN - parent_gain).clip(0) / (parent_gain + ancestor_gain + 1e-12))
     rows = np.concatenate([(1 + step[..., None]) * parents, -step[..., None] * ancestors], -1)
     averages = np.hstack([parents.mean(1).clip(0), np.zeros((children, lineage.shape[1]))])
-    seed = int(pool.random.integers(2**63))
-    return Recipe(groups, totals, quantise(rows, totals), quantise(averages, totals), noise, seed)
+    seeds = pool.random.integers(2**63, size=children).tolist()
+    columns = quantise(rows, BUDGET), quantise(averages, AVERAGE_BUDGET), noise, seeds
+    return [Blend(*child) for child in zip(*columns, strict=True)]
 
 
 def _spread(value: ArrayLike, children: int, genes: int) -> Floats:

@@ -1,39 +1,46 @@
-"""Who is averaged with whom, and with what weights."""
+"""Who is averaged with whom. Groups stay if they can, as a change lets rounds be compared."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from fedga_secure.evolution.privacy import MAX_SHARE
+Groups = tuple[tuple[str, ...], ...]
 
 
-def split(names: Sequence[str], min_size: int, max_groups: int) -> list[list[str]]:
-    """Consecutive runs of nearly equal length, the longer ones first.
+def split(names: Sequence[str], min_size: int, max_groups: int) -> Groups:
+    """Consecutive runs of nearly equal length, the longer ones first; none if names are too few.
 
     Sorted by size, those are the smallest participants, whose sizes differ most.
     """
-    count = max(1, min(max_groups, len(names) // min_size))
-    return [[names[i] for i in part] for part in np.array_split(np.arange(len(names)), count)]
+    if not (count := min(max_groups, len(names) // min_size)):
+        return ()
+    parts = np.array_split(np.arange(len(names)), count)
+    return tuple(tuple(sorted(names[i] for i in part)) for part in parts)
 
 
-def separate(
-    groups: list[list[str]], strikes: Mapping[str, int], random: np.random.Generator
-) -> list[list[str]]:
-    """Groups of the same sizes, with the suspects dealt out so that the next strike tells more."""
-    names = [name for group in groups for name in group]
-    shuffled = [names[i] for i in random.permutation(len(names))]
-    ranked = sorted(shuffled, key=lambda name: -strikes.get(name, 0))
-    return [ranked[index :: len(groups)] for index in range(len(groups))]
+@dataclass(frozen=True)
+class Membership:
+    groups: Groups = ()
+    absent: tuple[str, ...] = ()  # from the last round
+    stalled: bool = False  # no group was complete in the last round
 
+    @property
+    def members(self) -> set[str]:
+        return {name for group in self.groups for name in group}
 
-def weights_for(samples: Mapping[str, float], total: int) -> dict[str, int]:
-    """Weights by sample count, the largest lowered only as far as the privacy rule demands."""
-    scale = total / sum(samples.values())
-    weights = {name: max(1, round(count * scale)) for name, count in samples.items()}
-    if len(weights) >= 3:
-        rest = sum(sorted(weights.values())[:-2])
-        cap = int(rest * MAX_SHARE / (1 - MAX_SHARE) + 1e-9)
-        weights = {name: min(weight, cap) for name, weight in weights.items()}
-    divisor = math.gcd(*weights.values())
-    return {name: weight // divisor for name, weight in weights.items()}
+    def complete(self, present: Collection[str]) -> Groups:
+        """One that misses a member sits the round out."""
+        return tuple(group for group in self.groups if set(group) <= set(present))
+
+    def still_fits(self, present: Collection[str], selected: Collection[str]) -> bool:
+        """False once the selection has changed, or an absence has lasted two rounds."""
+        absent = self.members.difference(present)
+        stalls_again = self.stalled and not self.complete(present)
+        is_lasting = stalls_again or not absent.isdisjoint(self.absent)
+        return not is_lasting and set(selected) == self.members - absent
+
+    def after(self, uploaded: Collection[str], present: Collection[str]) -> "Membership":
+        """`present` are those who did all that they were asked in the round."""
+        absent = tuple(sorted(self.members.difference(present)))
+        return Membership(self.groups, absent, stalled=not self.complete(uploaded))

@@ -1,7 +1,7 @@
 """Following the held-out loss, to know when momentum is safe and which round was best."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -18,39 +18,50 @@ def leading(reports: Mapping[str, Report]) -> int:
     return int(np.argmin([trimmed_mean(column - losses[:, 0], weights) for column in losses.T]))
 
 
-@dataclass
+@dataclass(frozen=True)
 class Guard:
     """Losses are kept by participant, so that rounds compare even when who took part differs."""
 
     best_round: int = 0  # the round that bred the best candidate; 0 is the initial model
     best: dict[str, float] = field(default_factory=dict)
-    previous: dict[str, float] = field(default_factory=dict)
+    trained_at_best: int = 0
+    rounds_since_best: int = 0
+    loss: float = 0.0  # of the latest candidate
     above_best: float = 0.0
     was_above_best: float = 0.0
-    above_previous: float = 0.0
 
-    def update(self, bred_in: int, reports: Mapping[str, Report], candidate: int) -> bool:
-        """Take in a candidate's losses. True if it is the best so far."""
+    def after(
+        self, trained: int, bred_in: int, reports: Mapping[str, Report], candidate: int
+    ) -> "Guard":
+        """Having taken in a candidate's losses."""
         losses = {name: report.losses[candidate] for name, report in reports.items()}
         weights = influence(reports)
-        self.was_above_best = self.above_best
-        self.above_best = _rise(losses, self.best, weights)
-        self.above_previous = _rise(losses, self.previous, weights)
-        self.previous = losses
-        if self.above_best < 0:
-            self.best_round, self.best = bred_in, losses
+        guard = replace(
+            self,
+            rounds_since_best=trained - self.trained_at_best,
+            loss=trimmed_mean([*losses.values()], [*weights.values()]),
+            above_best=_rise(losses, self.best, weights),
+            was_above_best=self.above_best,
+        )
+        if not guard.is_best:
+            return guard
+        return replace(
+            guard, best_round=bred_in, best=losses, trained_at_best=trained, rounds_since_best=0
+        )
+
+    @property
+    def is_best(self) -> bool:
         return self.above_best < 0
 
     @property
     def near_best(self) -> bool:
         return self.above_best <= TOLERANCE
 
-    def trusts_momentum(self, bred_in: int) -> bool:
+    @property
+    def trusts_momentum(self) -> bool:
         """One bad round is forgiven: under skew, the loss at an extrapolated point is noisy."""
-        return (
-            min(self.above_best, self.was_above_best) <= TOLERANCE
-            and bred_in - self.best_round < PATIENCE
-        )
+        was_near = min(self.above_best, self.was_above_best) <= TOLERANCE
+        return was_near and self.rounds_since_best < PATIENCE
 
 
 def _rise(now: dict[str, float], then: dict[str, float], weights: dict[str, float]) -> float:

@@ -16,7 +16,8 @@ class Report:
     samples: int
     losses: tuple[float, ...]  # on its held-out data, one for each candidate it was sent
     pick: int  # the candidate behind its upload
-    fitness: float
+    fitness: float  # where its metric is undefined, the others' mean
+    crowded: bool = False  # its weights are growing towards max_weight
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,6 @@ class Population:
 
     round: int
     reports: Mapping[str, Report]
-    first_losses: Mapping[str, float]  # each participant's loss in its first round
-    lowest_losses: Mapping[str, float]  # and its lowest in any round
     fewest: int  # a selection must keep at least this many
     random: np.random.Generator
 

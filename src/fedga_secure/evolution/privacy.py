@@ -1,27 +1,40 @@
-"""The rule that every plan must meet before it is carried out.
+"""The rule for a group, which the server plans by and each site checks for itself.
 
 Children are combinations of group sums by construction, so the rule is about the groups alone.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 
 from fedga_secure.errors import PrivacyError
-from fedga_secure.evolution.population import Group
-
-MAX_SHARE = 0.6
+from fedga_secure.settings.run import Settings
 
 
-def check(groups: Sequence[Group], uploads: Collection[str], min_size: int) -> None:
-    members = [name for group in groups for name in group.weights]
-    if len(set(members)) != len(members) or not set(members) <= set(uploads):
-        raise PrivacyError("an upload may enter only one group, and only in its own round")
-    for group in groups:
-        weights = sorted(group.weights.values())
-        if len(weights) < min_size or weights[0] < 1:
-            raise PrivacyError(
-                f"a group has fewer than {min_size} members (min_group_size), "
-                "so its aggregate would show too much of one upload"
-            )
-        # The second largest member, taking out its own upload, learns most about the largest.
-        if min_size >= 3 and weights[-1] > MAX_SHARE * (group.total - weights[-2]) + 1e-9:
-            raise PrivacyError(f"one member would hold over {MAX_SHARE:.0%} of the rest of a group")
+def weights(samples: Mapping[str, int], settings: Settings) -> dict[str, int]:
+    """Sample counts, the largest lowered only as far as `max_share` demands.
+
+    With groups of at least k, any k - 2 members may collude and take their uploads out of the sum.
+    Even then, nobody may hold more than `max_share` of what is left.
+    """
+    colluders, most = settings.min_group_size - 2, settings.max_share
+    if colluders < 1 or most == 1:
+        return dict(samples)
+    smallest = sum(sorted(samples.values())[: -(colluders + 1)])
+    cap = int(smallest * most / (1 - most) + 1e-6)
+    return {name: min(count, cap) for name, count in samples.items()}
+
+
+def check_size(names: Collection[str], settings: Settings) -> None:
+    if len(set(names)) < len(names):
+        raise PrivacyError("a group names one member twice")
+    if len(names) < settings.min_group_size:
+        raise PrivacyError(
+            f"a group has fewer than {settings.min_group_size} members (min_group_size), "
+            "so its sum would show too much of one upload"
+        )
+
+
+def check(names: Collection[str], settings: Settings) -> None:
+    """For a group whose models are summed."""
+    check_size(names, settings)
+    if settings.groups and set(names) not in map(set, settings.groups):
+        raise PrivacyError("a group is not one of those that the settings pin")

@@ -1,6 +1,6 @@
 """The three strategies, each a choice of operators."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from fedga_secure.evolution import crossover, mutation, selection
@@ -19,22 +19,35 @@ class Strategy:
     random_groups: bool = False
     momentum: float = 0.0
     guarded: bool = False  # drop momentum while the loss is not improving
-    watchful: bool = False  # keep strikes, and step back from a spoilt candidate
+    margin: float = 0.0  # how much better than the first a candidate must be, to get picked
     pick: Pick = "before_training"
 
 
-def strategy_for(settings: Settings) -> Strategy:
+def strategy_for(
+    settings: Settings,
+    *,
+    selection: Selection | None = None,
+    crossover: Crossover | None = None,
+    mutation: Mutate | None = None,
+) -> Strategy:
+    """The named strategy, with any of the user's own operators in place of its own."""
+    named = _named(settings)
+    if selection:
+        named = replace(named, select=selection, reason="not selected")
+    return replace(named, cross=crossover or named.cross, mutate=mutation or named.mutate)
+
+
+def _named(settings: Settings) -> Strategy:
     knobs = settings.evolution
     if settings.strategy == "genetic":
         return Strategy(
-            selection.gate,
+            selection.everyone,
             crossover.mean_and_siblings,
             partial(mutation.of_siblings, noise=knobs.noise or 0.0, jitter=knobs.jitter),
-            reason="loss over twice the median, and well above its first round's",
             max_groups=knobs.max_groups or 3,
             momentum=0.9 if knobs.momentum is None else knobs.momentum,
             guarded=True,
-            watchful=True,
+            margin=0.5,  # under skew, a small lead only means that a sibling is closer to home
             pick=knobs.pick or "before_training",
         )
     if settings.strategy == "patent":

@@ -1,18 +1,12 @@
 """All that the server knows about a model's shape: two counts and a digest."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
-GENE_SIZE = 4094  # one CKKS ciphertext, less two check values
+GENE_SIZE = 4094  # the most weights in a gene: one CKKS ciphertext, less two check values
 MAX_VALUES = 4_000_000_000
-MAX_STATISTIC = 2.0**33
-
-
-class Gene(NamedTuple):
-    number: int
-    start: int
-    size: int
-    wide: bool  # holds buffers: a wide range, and only ever averaged
+STATISTIC_BITS = 33
+MAX_STATISTIC = 2.0**STATISTIC_BITS
+DITHER = 2.0**-25  # a relative change to a statistic that float32 always rounds away
 
 
 @dataclass(frozen=True)
@@ -32,24 +26,6 @@ class Layout:
         return -(-self.weights // GENE_SIZE)
 
     @property
-    def genes(self) -> int:
-        return self.weight_genes + -(-self.statistics // GENE_SIZE)
-
-    def gene(self, number: int) -> Gene:
-        wide = number >= self.weight_genes
-        start = (number - wide * self.weight_genes) * GENE_SIZE + wide * self.weights
-        end = self.values if wide else self.weights
-        return Gene(number, start, min(GENE_SIZE, end - start), wide)
-
-    def span(self, genes: range) -> tuple[int, int]:
-        """The flat positions that a run of genes covers."""
-        last = self.gene(genes[-1])
-        return self.gene(genes[0]).start, last.start + last.size
-
-    def batches(self, length: int) -> list[range]:
-        """Runs of at most `length` genes, none of which mixes weights and statistics."""
-        return [
-            range(at, min(at + length, end))
-            for begin, end in ((0, self.weight_genes), (self.weight_genes, self.genes))
-            for at in range(begin, end, length)
-        ]
+    def gene_size(self) -> int:
+        """Weights are spread evenly, so that genes are alike and none is mostly padding."""
+        return -(-self.weights // max(1, self.weight_genes))

@@ -1,103 +1,102 @@
-"""Which tensors of a module travel, and reading and writing them as one flat sequence."""
+"""Which tensors of a torch module travel, as a flat sequence."""
 
-import hashlib
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator
-from itertools import accumulate
+from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedga_secure.errors import ConfigError, RangeError
-from fedga_secure.genome.layout import MAX_STATISTIC, Layout
+from fedga_secure.errors import ConfigError
+from fedga_secure.genome.flat import Array, Flat, by_name
+from fedga_secure.genome.layout import MAX_STATISTIC
+
+_NUMPY_TYPES = (torch.float16, torch.float32, torch.float64)
 
 
-class Genome:
+class Genome(Flat):
     """A view of a module's trainable parameters and floating buffers. Tied tensors count once.
 
     A `workspace` may be left half written by a failure, which saves a copy of the model.
     """
 
-    def __init__(self, model: nn.Module, *, workspace: bool = False) -> None:
+    def __init__(self, model: nn.Module | Mapping[str, Any], *, workspace: bool = False) -> None:
         self._workspace = workspace
-        if not isinstance(model, nn.Module):
+        if isinstance(model, nn.Module):
+            super().__init__(*_of_module(model), untyped=False)
+        elif isinstance(model, Mapping) and any(isinstance(t, Tensor) for t in model.values()):
+            tensors = {name: t for name, t in model.items() if isinstance(t, Tensor)}
+            _check_initialised(tensors)
+            travelling = {n: t for n, t in tensors.items() if t.is_complex() or _travels(n, t)}
+            super().__init__(*by_name(travelling), untyped=True)
+        else:
             raise ConfigError(f"expected a torch.nn.Module, got {type(model).__name__}")
-        weights = {name: p for name, p in model.named_parameters() if p.requires_grad}
-        if lazy := [name for name, p in weights.items() if nn.parameter.is_lazy(p) or p.is_meta]:
-            raise ConfigError(f"{lazy[0]!r} has no values yet; initialise the model first")
-        saved = model.state_dict().keys()
-        statistics = {n: b for n, b in model.named_buffers() if n in saved and _travels(n, b)}
-        self._tensors = weights | statistics
-        self._statistics = statistics.keys()
-        sizes = [tensor.numel() for tensor in self.tensors()]
-        self._starts = [0, *accumulate(sizes)]
-        shapes = [(name, *tensor.shape) for name, tensor in self._tensors.items()]
-        count = self._starts[len(weights)]
-        digest = hashlib.sha256(repr(shapes).encode()).hexdigest()[:32]
-        self.layout = Layout(digest, count, self._starts[-1] - count)
-        if not self.layout.values:
-            raise ConfigError("the model has no trainable parameters")
-        precise = any(tensor.dtype == torch.float64 for tensor in self.tensors())
-        self.dtype = torch.float64 if precise else torch.float32
 
-    def tensors(self) -> list[Tensor]:
-        detached = (tensor.detach() for tensor in self._tensors.values())
-        return [torch.view_as_real(t) if t.is_complex() else t for t in detached]
+    def _real(self, tensor: Tensor) -> Tensor:
+        return torch.view_as_real(tensor.detach()) if tensor.is_complex() else tensor.detach()
 
-    def check(self, max_weight: float) -> None:
-        for name, tensor in zip(self._tensors, self.tensors(), strict=True):
-            low, high = map(float, tensor.aminmax()) if tensor.numel() else (0.0, 0.0)
-            if not -torch.inf < low <= high < torch.inf:
-                raise RangeError(
-                    f"tensor {name!r} is not finite (NaN or infinity); "
-                    "check the data, or lower the learning rate"
-                )
-            peak = max(-low, high)
-            if name in self._statistics and peak > MAX_STATISTIC:
-                raise RangeError(
-                    f"buffer {name!r} reaches {peak:.3g}, outside the range of "
-                    f"{MAX_STATISTIC:.3g}; scale the model's inputs"
-                )
-            if name not in self._statistics and peak > max_weight:
-                raise RangeError(
-                    f"tensor {name!r} reaches {peak:.4g}, outside the range of {max_weight:g}; "
-                    "raise max_weight, or lower the learning rate if training diverged"
-                )
+    def _extremes(self, tensor: Tensor) -> tuple[float, float]:
+        values = _numpy_view(tensor)
+        low, high = tensor.aminmax() if values is None else (values.min(), values.max())
+        return float(low), float(high)
 
-    def read(self, spans: Iterable[tuple[int, int]]) -> Iterator[Tensor]:
-        tensors = self.tensors()
-        for start, stop in spans:
-            parts = self._locate(start, stop)
-            yield torch.cat([tensors[i].reshape(-1)[at].to("cpu", self.dtype) for i, at in parts])
+    def _part(self, tensor: Tensor, at: slice) -> Array:
+        part = tensor.reshape(-1)[at].cpu()
+        return (part if part.dtype in _NUMPY_TYPES else part.float()).numpy()
 
-    def write(self, chunks: Iterable[Tensor]) -> None:
-        """Overwrite the tensors with consecutive chunks; if `chunks` fails, they are untouched."""
-        tensors = self.tensors()
-        direct = [self._workspace and tensor.is_contiguous() for tensor in tensors]
-        staged = [
-            tensor.view(-1) if in_place else torch.empty(tensor.numel(), dtype=tensor.dtype)
-            for tensor, in_place in zip(tensors, direct, strict=True)
-        ]
-        start = 0
-        for chunk in chunks:
-            for index, at in list(self._locate(start, start + len(chunk))):
-                length = at.stop - at.start
-                staged[index][at], chunk = chunk[:length], chunk[length:]
-                start += length
-        for tensor, values, in_place in zip(tensors, staged, direct, strict=True):
-            if not in_place:
-                tensor.copy_(values.view(tensor.shape))
+    def _draft(self, tensor: Tensor) -> Tensor:
+        if self._workspace and tensor.is_contiguous():
+            return tensor.view(-1)
+        return torch.empty(tensor.numel(), dtype=tensor.dtype)
 
-    def _locate(self, start: int, stop: int) -> Iterator[tuple[int, slice]]:
-        index = bisect_right(self._starts, start) - 1
-        while self._starts[index] < stop:
-            begin, end = self._starts[index : index + 2]
-            yield index, slice(max(start, begin) - begin, min(stop, end) - begin)
-            index += 1
+    def _fill(self, draft: Tensor, at: slice, values: Array) -> None:
+        if (room := _numpy_view(draft)) is None:
+            draft[at] = torch.from_numpy(values).to(draft.dtype)
+        else:
+            room[at] = values
+
+    def _commit(self, tensor: Tensor, draft: Tensor) -> None:
+        if draft.data_ptr() == tensor.data_ptr():
+            return
+        if (room := _numpy_view(tensor)) is None:
+            tensor.copy_(draft.view(tensor.shape))
+        else:
+            np.copyto(room, draft.view(tensor.shape).numpy())
+
+
+def _numpy_view(tensor: Tensor) -> Array | None:
+    """Torch's threads spin after each operation, on the cores that our workers need."""
+    return tensor.numpy() if tensor.is_cpu and tensor.dtype in _NUMPY_TYPES else None
+
+
+def _of_module(model: nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:
+    weights = {name: p for name, p in model.named_parameters() if p.requires_grad}
+    buffers = dict(model.named_buffers())
+    _check_initialised(weights | buffers)
+    if sparse := [name for name, p in weights.items() if p.layout != torch.strided]:
+        raise ConfigError(f"parameter {sparse[0]!r} is sparse; make it dense, or freeze it")
+    saved = model.state_dict().keys()
+    return weights, {n: b for n, b in buffers.items() if n in saved and _travels(n, b)}
+
+
+def _check_initialised(tensors: Mapping[str, Tensor]) -> None:
+    if lazy := [name for name, t in tensors.items() if nn.parameter.is_lazy(t) or t.is_meta]:
+        raise ConfigError(
+            f"{lazy[0]!r} has no values yet; initialise the model first, by calling it on a batch"
+        )
 
 
 def _travels(name: str, buffer: Tensor) -> bool:
-    """Counters and masks stay local. A running statistic that blew up is no mask: it is refused."""
-    if not buffer.is_floating_point():
+    """Counters, sparse structures and masks stay local.
+
+    A mask is known by its infinities, or by one huge negative number that stands in for them. A
+    running statistic that blew up is no mask: it is refused.
+    """
+    if not buffer.is_floating_point() or buffer.layout != torch.strided:
         return False
-    return "running_" in name or not bool((buffer.abs() >= torch.finfo(buffer.dtype).max).any())
+    largest = torch.finfo(buffer.dtype).max
+    huge = buffer[buffer.abs() >= min(largest, MAX_STATISTIC * 1.01)]
+    if "running_" in name or not len(huge):
+        return True
+    is_filled = bool((huge == huge[0]).all()) and float(huge[0]) < 0
+    return not (is_filled or bool((huge.abs() >= largest).any()))

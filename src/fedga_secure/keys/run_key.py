@@ -7,18 +7,42 @@ from typing import Literal
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import hpke
 from cryptography.hazmat.primitives.asymmetric import mlkem, x25519
+from pydantic import Field
 
 from fedga_secure.errors import RefusedError
 from fedga_secure.keys.folder import KeyFolder
 from fedga_secure.lockbox import read_secret, write_secret
 from fedga_secure.records import Record, parse
-from fedga_secure.schemes.key import Key, KeyMaterial
+from fedga_secure.schemes.secret_key import Key, KeyMaterial
 
 _SUITE = hpke.Suite(hpke.KEM.MLKEM768_X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
 
 
 def _context(run: str, recipient: str) -> bytes:
-    return f"fedga run key 1\n{run}\n{recipient}".encode()
+    return f"fedga run key 2\n{run}\n{recipient}".encode()
+
+
+@dataclass(frozen=True)
+class RunSecrets:
+    key: Key
+    capacity: int  # the largest group, which fixes how buffers are cut into digits
+    pooled: tuple[tuple[int, ...], ...] = ()  # statistics summed over the founders, by stage
+
+    def to_bytes(self) -> bytes:
+        stored = _Stored(key=self.key.material, capacity=self.capacity, pooled=self.pooled)
+        return stored.model_dump_json().encode()
+
+    @classmethod
+    def from_bytes(cls, data: bytes, what: str) -> "RunSecrets":
+        stored = parse(_Stored, data, what)
+        return cls(Key(stored.key), stored.capacity, stored.pooled)
+
+
+class _Stored(Record):
+    version: Literal[2] = 2
+    key: KeyMaterial
+    capacity: int = Field(ge=1, le=4096)
+    pooled: tuple[tuple[int, ...], ...]
 
 
 class Mailbox:
@@ -31,36 +55,23 @@ class Mailbox:
             lattice.public_key().public_bytes_raw() + curve.public_key().public_bytes_raw()
         )
 
-    def open(self, sealed: bytes, run: str, recipient: str) -> Key:
+    def open(self, sealed: bytes, run: str, recipient: str) -> RunSecrets:
         try:
             material = _SUITE.decrypt(sealed, self._key, _context(run, recipient))
         except (InvalidTag, ValueError):
             raise RefusedError("the run key was not sealed to this participant and run") from None
-        return Key(parse(KeyMaterial, material, "the run key"))
+        return RunSecrets.from_bytes(material, "the run key")
 
 
-def seal(key: Key, address: bytes, run: str, recipient: str) -> bytes:
+def wrap(secrets: RunSecrets, address: bytes, run: str, recipient: str) -> bytes:
     try:
         public = hpke.MLKEM768X25519PublicKey(
             mlkem.MLKEM768PublicKey.from_public_bytes(address[:-32]),
             x25519.X25519PublicKey.from_public_bytes(address[-32:]),
         )
-        material = key.material.model_dump_json().encode()
-        return _SUITE.encrypt(material, public, _context(run, recipient))
+        return _SUITE.encrypt(secrets.to_bytes(), public, _context(run, recipient))
     except ValueError:
         raise RefusedError(f"{recipient!r} sent an invalid HPKE key") from None
-
-
-@dataclass(frozen=True)
-class RunSecrets:
-    key: Key
-    pooled: tuple[int, ...]  # statistics summed over all participants, in fixed point
-
-
-class _Stored(Record):
-    version: Literal[1] = 1
-    key: KeyMaterial
-    pooled: tuple[int, ...]
 
 
 class Vault:
@@ -77,18 +88,17 @@ class Vault:
 
     def get(self, run: str) -> RunSecrets | None:
         if run not in self._runs and (path := self._path(run)) and path.exists():
-            stored = parse(_Stored, read_secret(path, "run key", self._passphrase), str(path))
-            self._runs[run] = RunSecrets(Key(stored.key), stored.pooled)
+            data = read_secret(path, "run key", self._passphrase)
+            self._runs[run] = RunSecrets.from_bytes(data, str(path))
         return self._runs.get(run)
 
     def put(self, run: str, secrets: RunSecrets) -> None:
-        if (held := self._runs.get(run)) and held.key.material == secrets.key.material:
+        held = self._runs.get(run)
+        if held and held.key.info == secrets.key.info and len(held.pooled) >= len(secrets.pooled):
             return
         if self._folder and (path := self._path(run)):
             self._folder.prepare()
-            stored = _Stored(key=secrets.key.material, pooled=secrets.pooled)
-            data = stored.model_dump_json().encode()
-            write_secret(path, "run key", data, self._passphrase, replace=True)
+            write_secret(path, "run key", secrets.to_bytes(), self._passphrase, replace=True)
         self._runs[run] = secrets
 
     def forget(self, run: str) -> None:

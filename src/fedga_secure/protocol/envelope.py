@@ -1,29 +1,27 @@
 """Signing a message, and binding it to the run, the round, its sender and the agreed settings."""
 
 import hashlib
-import json
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Self
+from functools import lru_cache
+from typing import Self
 
 from pydantic import Field
 
-from fedga_secure.errors import ConfigError, RefusedError, bullets
+from fedga_secure.errors import RefusedError
 from fedga_secure.keys.identity import Identity, PublicIdentity
-from fedga_secure.keys.roster import Roster
+from fedga_secure.protocol.agreement import Agreement
 from fedga_secure.protocol.messages import MAX_ATTACHMENTS, Body
 from fedga_secure.records import Record, parse
 from fedga_secure.schemes.server_key import Digest
-from fedga_secure.settings.run import MAX_PARTICIPANTS, Settings
 from fedga_secure.storage import Blob
 
 MAX_HEAD = 16 << 20
 _MAGIC = b"FGAP"
-_VERSION = 1
+VERSION = 2
 _PREFIX = struct.Struct("<4sHB")  # magic, version, length of the signature
-_SIGNED_PREFIX = b"fedga message 1\n"
+_SIGNED_PREFIX = b"fedga message 2\n"
 
 
 @dataclass(frozen=True)
@@ -36,43 +34,6 @@ class Packet:
     @property
     def size(self) -> int:
         return len(self.head) + sum(blob.size for blob in self.blobs)
-
-
-@dataclass(frozen=True)
-class Agreement:
-    """One party's own copy of the settings and the roster."""
-
-    settings: Settings
-    roster: Roster
-
-    def __post_init__(self) -> None:
-        count, settings, mistakes = len(self.roster.participants), self.settings, []
-        if count < settings.min_group_size:
-            mistakes.append(
-                f"{count} participants are too few: a group needs {settings.min_group_size}, or "
-                "members could work out each other's uploads (lower min_group_size to accept that)"
-            )
-        elif count < settings.fewest:
-            mistakes.append(f"quorum is {settings.quorum}, but there are {count} participants")
-        if count > MAX_PARTICIPANTS:
-            mistakes.append(f"{count} participants are over the limit of {MAX_PARTICIPANTS}")
-        for name in set(settings.exempt) - self.roster.participants.keys():
-            mistakes.append(f"exempt names {name!r}, who is not a participant")
-        if mistakes:
-            raise ConfigError(bullets("the run cannot start", mistakes))
-
-    @cached_property
-    def terms(self) -> dict[str, Any]:
-        members = {name: identity.text for name, identity in self.roster.participants.items()}
-        return self.settings.terms() | {"roster": _digest([self.roster.server.text, members])}
-
-    @cached_property
-    def digest(self) -> str:
-        return _digest(self.terms)
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
 class Envelope(Record):
@@ -92,7 +53,7 @@ class Envelope(Record):
         whole = self.model_copy(update={"sender": identity.name, "attachments": attachments})
         content = whole.model_dump_json().encode()
         signature = identity.sign(_SIGNED_PREFIX + content)
-        head = _PREFIX.pack(_MAGIC, _VERSION, len(signature)) + signature + content
+        head = _PREFIX.pack(_MAGIC, VERSION, len(signature)) + signature + content
         return Packet(head, tuple(blobs))
 
     def check_attachments(self, blobs: Sequence[Blob]) -> None:
@@ -106,16 +67,29 @@ class Envelope(Record):
                 raise RefusedError("the payload was altered after it was signed")
 
 
+def digest_of(head: bytes) -> bytes:
+    """Of all that was signed, and so of the attachments too."""
+    return hashlib.sha256(_split(head)[1]).digest()
+
+
+@lru_cache(maxsize=4)  # a local run's sites all get the same one
 def verify(head: bytes, signer: PublicIdentity) -> Envelope:
     """Nothing is parsed until the signature holds."""
+    signature, content = _split(head)
+    if not signer.has_signed(_SIGNED_PREFIX + content, signature):
+        raise RefusedError("the signature does not match the roster: forged or damaged")
+    return parse(Envelope, content, "the message", RefusedError)
+
+
+def _split(head: bytes) -> tuple[bytes, bytes]:
     if len(head) > MAX_HEAD:
         raise RefusedError(f"the message is oversized: its head is over {MAX_HEAD >> 20} MB")
     if len(head) < _PREFIX.size or not head.startswith(_MAGIC):
         raise RefusedError("these bytes are not a message")
     _, version, length = _PREFIX.unpack_from(head)
-    if version != _VERSION:
-        raise RefusedError(f"the message has format version {version}; {_VERSION} is known")
-    signature, content = head[_PREFIX.size :][:length], head[_PREFIX.size + length :]
-    if not signer.has_signed(_SIGNED_PREFIX + content, signature):
-        raise RefusedError("the signature does not match the roster: forged or damaged")
-    return parse(Envelope, content, "the message", RefusedError)
+    if version != VERSION:
+        raise RefusedError(
+            f"the other party speaks protocol version {version}, and this one {VERSION}; "
+            "all must install the same release"
+        )
+    return head[_PREFIX.size :][:length], head[_PREFIX.size + length :]

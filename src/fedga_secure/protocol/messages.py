@@ -1,34 +1,53 @@
-"""What is said in a run. Each request from the server has one kind of reply, or a Decline.
+"""What is said in a run. `exchanges.py` pairs each request with its replies."""
 
-Invite -> Hello        the settings, before anything else
-Deal   -> Dealt        one participant seals the run key to newcomers
-Grant  -> Tally        each opens it, and encrypts its data's statistics
-Pooled -> Ready        each learns their sum
-Train  -> Upload       one round
-Assess -> Scores       the closing, score-only round
-Finish -> Ready        the final model
-"""
-
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
 from fedga_secure.genome.layout import MAX_VALUES, Layout
+from fedga_secure.protocol.pedigree import (
+    MAX_CHILDREN,
+    Bytes32,
+    Family,
+    GroupSum,
+    Member,
+    Samples,
+    TallyShape,
+)
+from fedga_secure.protocol.tallies import MAX_STAGES
 from fedga_secure.records import Record
 from fedga_secure.schemes.server_key import Digest, KeyInfo
-from fedga_secure.settings.run import Name
+from fedga_secure.settings.run import MAX_PARTICIPANTS, Name
 
-MAX_SAMPLES = 10**9
-MAX_ATTACHMENTS = 16
+MAX_ATTACHMENTS = MAX_CHILDREN
 DEALT_AT_ONCE = 100
 MAX_SCORE = 1e30
 Stage = Literal["decrypt", "score", "train", "encrypt"]
+Seconds = dict[Stage, Annotated[float, Field(ge=0, le=1e7)]]
 Figure = Annotated[float, Field(ge=-MAX_SCORE, le=MAX_SCORE)]
-Problem = Literal["settings", "refused", "no_key", "range", "corrupt", "failed"]
+Tallies = Annotated[tuple[GroupSum, ...], Field(max_length=MAX_STAGES)]
+Problem = Literal[
+    "settings",
+    "architecture",
+    "start",
+    "data",
+    "founders",
+    "refused",
+    "no_key",
+    "no_model",
+    "range",
+    "corrupt",
+    "failed",
+]
 PROBLEMS: dict[Problem, str] = {
     "settings": "its settings or roster differ from the server's",
+    "architecture": "its model has another architecture than the others'",
+    "start": "it starts from another earlier run than the others",
+    "data": "it was restarted with another number of samples",
+    "founders": "it has pooled these statistics with other sites before",
     "refused": "it refused the request",
     "no_key": "it no longer holds the run key",
+    "no_model": "it no longer holds the model",
     "range": "its parameters or scores are not finite or out of range",
     "corrupt": "a model failed its check on decryption",
     "failed": "it failed locally",
@@ -36,31 +55,37 @@ PROBLEMS: dict[Problem, str] = {
 
 
 class Shape(Record):
+    """What all sites must have in common, and the server cannot know beforehand."""
+
     digest: Digest
     weights: int = Field(ge=0, lt=MAX_VALUES // 2)
     statistics: int = Field(ge=0, lt=MAX_VALUES // 2)
+    start: str = Field("", max_length=64)  # names the earlier run that it begins from, if any
 
     @property
     def layout(self) -> Layout:
         return Layout(self.digest, self.weights, self.statistics)
 
 
+# Joining
+
+
 class Invite(Record):
     kind: Literal["invite"] = "invite"
     terms: dict[str, Any]
+    model: Shape | None  # unknown until the run is founded
 
 
 class Hello(Record):
     kind: Literal["hello"] = "hello"
     mailbox: bytes = Field(min_length=1216, max_length=1216)
     model: Shape
-    tally: Shape | None
-    samples: int = Field(ge=1, le=MAX_SAMPLES)
+    samples: Samples
 
 
 class Deal(Record):
     kind: Literal["deal"] = "deal"
-    fresh: bool  # make the key and encrypt the initial model
+    fresh: bool  # make the key, and encrypt the initial model
     hellos: dict[Name, bytes] = Field(max_length=DEALT_AT_ONCE)  # as their senders signed them
 
 
@@ -68,7 +93,7 @@ class Sealed(Record):
     """From the dealer to one participant, relayed by the server."""
 
     kind: Literal["sealed"] = "sealed"
-    key: bytes
+    secrets: bytes
 
 
 class Dealt(Record):
@@ -83,20 +108,50 @@ class Grant(Record):
     sealed: bytes
 
 
-class Tally(Record):
-    kind: Literal["tally"] = "tally"
+# Any masked sum: members offer tickets, and are then told who else is in their group.
 
 
-class Pooled(Record):
-    kind: Literal["pooled"] = "pooled"
-    contributors: int = Field(ge=0, le=MAX_SAMPLES)
+class Offer(Record):
+    ticket: Bytes32
+    samples: Samples
+    signature: bytes = Field(max_length=80)  # of both and the request, for the partners to check
 
 
-class Ready(Record):
-    kind: Literal["ready"] = "ready"
+class SignedMember(NamedTuple):
+    member: Member
+    signature: Annotated[bytes, Field(max_length=80)]
+
+
+class Collect(Record):
+    kind: Literal["collect"] = "collect"
+    group: tuple[SignedMember, ...] = Field(max_length=MAX_PARTICIPANTS)
+
+
+class Upload(Record):
+    kind: Literal["upload"] = "upload"
+    seconds: Seconds
+
+
+# Statistics
+
+
+class Pool(Record):
+    kind: Literal["pool"] = "pool"
+    stage: int = Field(ge=0, le=MAX_STAGES)
+    last: GroupSum | None  # the stage before, whose sum is attached
+
+
+class Counted(Record):
+    kind: Literal["counted"] = "counted"
+    offer: Offer
+    shape: TallyShape
+
+
+# A round
 
 
 class _Candidates(Record):
+    family: Family
     margin: float = Field(ge=0, le=1)  # by which another must beat the first to get picked
 
 
@@ -104,29 +159,70 @@ class Train(_Candidates):
     kind: Literal["train"] = "train"
 
 
+class Scored(Record):
+    losses: tuple[Figure, ...] = Field(min_length=1, max_length=MAX_ATTACHMENTS)
+    pick: int = Field(ge=0, lt=MAX_ATTACHMENTS)
+    fitness: Figure | None  # None where the site's data leaves the metric undefined
+    seconds: Seconds
+
+
+class Report(Scored):
+    kind: Literal["report"] = "report"
+    offer: Offer
+    crowded: bool
+
+
+# Closing
+
+
 class Assess(_Candidates):
     kind: Literal["assess"] = "assess"
 
 
-class _Scored(Record):
-    losses: tuple[Figure, ...] = Field(min_length=1, max_length=MAX_ATTACHMENTS)
-    pick: int = Field(ge=0, lt=MAX_ATTACHMENTS)
-    fitness: Figure
-    seconds: dict[Stage, Annotated[float, Field(ge=0, le=1e7)]]
-
-
-class Upload(_Scored):
-    kind: Literal["upload"] = "upload"
-
-
-class Scores(_Scored):
+class Scores(Scored):
     kind: Literal["scores"] = "scores"
 
 
-class Finish(Record):
-    """Carries the global model, then the participant's own pick if that is another."""
+class Evaluate(Record):
+    """Carries the final model, then the sums so far."""
 
+    kind: Literal["evaluate"] = "evaluate"
+    model: Family
+    sums: Tallies
+
+
+class Delivery(Record):
+    """Carries the models, then the sums."""
+
+    models: tuple[Family, ...] = Field(min_length=1, max_length=2)  # global; the site's own pick
+    sums: Tallies = ()
+    bred_in: int = Field(ge=0)
+
+
+class Finish(Delivery):
     kind: Literal["finish"] = "finish"
+
+
+class Suspend(Delivery):
+    """The run cannot go on for now. This is its best model so far."""
+
+    kind: Literal["suspend"] = "suspend"
+
+
+class Close(Record):
+    """Everyone who can be reached has the model, so the key is no longer needed."""
+
+    kind: Literal["close"] = "close"
+
+
+class Retire(Record):
+    """Another site saw a check fail."""
+
+    kind: Literal["retire"] = "retire"
+
+
+class Ready(Record):
+    kind: Literal["ready"] = "ready"
 
 
 class Decline(Record):
@@ -136,15 +232,8 @@ class Decline(Record):
     problem: Problem
 
 
-Request = Invite | Deal | Grant | Pooled | Train | Assess | Finish
-Reply = Hello | Dealt | Tally | Ready | Upload | Scores | Decline
+Request = (
+    Invite | Deal | Grant | Pool | Train | Collect | Assess | Evaluate | Finish | Suspend | Close
+) | Retire
+Reply = Hello | Dealt | Counted | Report | Upload | Scores | Ready | Decline
 Body = Annotated[Request | Reply | Sealed, Field(discriminator="kind")]
-ANSWERS: dict[type[Record], type[Record]] = {
-    Invite: Hello,
-    Deal: Dealt,
-    Grant: Tally,
-    Pooled: Ready,
-    Train: Upload,
-    Assess: Scores,
-    Finish: Ready,
-}

@@ -11,20 +11,23 @@ from fedga_secure.records import Record
 
 
 class RoundRecord(Record):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2  # 1 lacks only fields that have defaults
     round: int
     mean_fitness: float
+    held_out_loss: float | None = None  # of the best candidate that was scored, bred a round before
     test_metric: float | None = None  # had the run ended here; known only in a local run
     bytes_up: int
     bytes_down: int
     candidates: int  # how many each participant was sent
     momentum: float
-    fitness: dict[str, float] = Field(repr=False)
+    fitness: dict[str, float | None] = Field(repr=False)
     losses: dict[str, tuple[float, ...]] = Field(repr=False)
     picks: dict[str, int] = Field(repr=False)
-    groups: list[dict[str, int]] = Field(repr=False)  # members and their weights
+    groups: list[dict[str, int]] = Field(repr=False)  # members and weights; none if nothing bred
+    capped: bool = False  # max_share moved the weights
     regrouped: bool
     left_out: dict[str, str]  # name -> reason
+    flagged: dict[str, str] = Field(default_factory=dict)  # kept, but suspected
     refused: list[str] = Field(repr=False)
     seconds: dict[str, float] = Field(repr=False)  # by stage, summed over participants
 

@@ -22,7 +22,12 @@ def warnings(
     if layout:
         # Decrypting the candidates adds about half as much again.
         per_upload = 1.5 * engine_class(settings.scheme).encrypting_seconds * layout.values
-        total = per_upload * encrypting_here * settings.rounds / min(worker_count(), layout.genes)
+        total = (
+            per_upload
+            * encrypting_here
+            * settings.rounds
+            / min(worker_count(), layout.weight_genes or 1)
+        )
         if total > _WORTH_AN_ESTIMATE:
             faster = " CKKS is over 1,000 times as fast." * (settings.scheme == "paillier")
             found.append(f"Estimate: encryption will take about {duration(total)} in all.{faster}")

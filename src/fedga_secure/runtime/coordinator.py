@@ -4,11 +4,11 @@ import logging
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from fedga_secure.errors import RefusedError
+from fedga_secure.errors import FedGAError, RefusedError
 from fedga_secure.protocol.envelope import Packet
-from fedga_secure.protocol.inbox import Inbox
 from fedga_secure.protocol.records import RoundRecord
-from fedga_secure.protocol.server import Server
+from fedga_secure.protocol.server.inbox import Inbox
+from fedga_secure.protocol.server.run import Server
 from fedga_secure.report.summary import Summary
 
 log = logging.getLogger("fedga_secure")
@@ -35,20 +35,27 @@ def coordinate(
                 log.warning("Refused a message from %s: %s", sender, error)
 
 
-def summarise(server: Server, history: list[RoundRecord], seconds: float) -> Summary:
+def describe(error: Exception) -> str:
+    return str(error) if isinstance(error, FedGAError) else f"{type(error).__name__}: {error}"
+
+
+def summarise(
+    server: Server, history: list[RoundRecord], seconds: float, stop: str | None = None
+) -> Summary:
     progress, agreement = server.state.progress, server.agreement
-    assert progress.model and progress.stop
+    stop = stop or progress.stop
+    assert progress.model and stop
     return Summary(
         scheme=agreement.settings.scheme,
         strategy=agreement.settings.strategy,
         settings=progress.terms,
-        samples={name: progress.members.get(name) for name in agreement.roster.participants},
+        samples={name: progress.samples.get(name) for name in agreement.roster.participants},
         values=progress.model.layout.values,
         rounds=len(history),
-        stop=progress.stop,
+        stop=stop,
         best_round=progress.memory.guard.best_round,
         final_round=progress.final_round,
-        excluded=progress.memory.strikes.excluded,
+        excluded=[],
         regroupings=sum(record.regrouped for record in history),
         bytes_up=sum(record.bytes_up for record in history),
         bytes_down=sum(record.bytes_down for record in history),

@@ -1,8 +1,10 @@
-"""A run's output folder: its history, and a checkpoint that survives a crash at any moment."""
+"""A run's output folder: its history, and a checkpoint that survives a crash at any moment.
 
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+It may lie among the user's own files. Only what a run made is ever replaced or deleted.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -11,19 +13,26 @@ from typing import Literal
 from filelock import FileLock, Timeout
 
 from fedga_secure.errors import ConfigError, FormatError
+from fedga_secure.legacy import checkpoint as legacy
 from fedga_secure.protocol.records import RoundRecord
-from fedga_secure.protocol.state import Progress, Role, State
+from fedga_secure.protocol.server.state import Progress, Role, State
 from fedga_secure.records import Record, parse
 from fedga_secure.report.pages import run_page
 from fedga_secure.report.summary import Summary
 from fedga_secure.schemes.wire import EncryptedModel
 from fedga_secure.storage import Blob, BlobWriter, flush, read_file, sweep, write_file, writing
 
-_RESULTS = ("history.jsonl", "model.safetensors", "summary.json", "report.html", "checkpoint")
+RESULTS = (
+    *("model.safetensors", "preprocessing.json", "adapter_config.json"),
+    *("adapter_model.safetensors", "summary.json", "report.html"),
+)
+_LIMIT = 256 << 20
+_OURS, _PUBLISHING = "made-by-fedga", "publishing"  # empty files in the checkpoint
+_KEPT = ("state.json", "token", "config.json", "lock", ".*.draft", _PUBLISHING, _OURS)
 
 
 class Checkpoint(Record):
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     progress: Progress
     models: dict[Role, list[tuple[str, str]]]  # file name and digest
 
@@ -38,20 +47,36 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.spool = path, path / "checkpoint"
         self._history, self._state = path / "history.jsonl", self.spool / "state.json"
+        self._flushed: set[Path] = set()
 
     @property
     def finished(self) -> bool:
-        return (self.path / "summary.json").exists() and not self._state.exists()
+        is_published = (self.path / "summary.json").exists() and self._history.exists()
+        return is_published and not self._state.exists()
 
     def check_usable(self, resume: bool) -> None:
-        if self.finished or not (resume or self._is_new()):
-            fix = "" if self.finished else ", or resume it"
-            raise ConfigError(f"{self.path} holds an earlier run; choose another folder{fix}")
-        if not self._is_new() and not self.spool.is_dir():
-            raise ConfigError(f"{self.path} holds an earlier run, and no checkpoint to resume from")
+        if self.finished:
+            raise ConfigError(f"{self.path} holds an earlier run; choose another folder")
+        is_begun = self._is_ours()
+        if is_begun and not resume:
+            raise ConfigError(
+                f"{self.path} holds an earlier run; choose another folder, or resume it"
+            )
+        names = [] if (self.spool / _PUBLISHING).exists() else [*RESULTS]
+        names += [] if is_begun else ["history.jsonl", "checkpoint"]
+        for path in (self.path / name for name in names):
+            if path.exists() and (path != self.spool or not path.is_dir() or any(path.iterdir())):
+                raise ConfigError(
+                    f"{path} is from an earlier run or someone else's, and a run would replace it; "
+                    "choose another folder, or move it away"
+                )
 
-    def _is_new(self) -> bool:
-        return not any((self.path / name).exists() for name in _RESULTS)
+    def _is_ours(self) -> bool:
+        if (self.spool / _OURS).exists():
+            return True
+        if not self._state.is_file():
+            return False
+        return legacy.is_old(read_file(self._state, "the checkpoint", _LIMIT))  # which has no mark
 
     @contextmanager
     def open(self, resume: bool) -> Iterator[State | None]:
@@ -59,37 +84,53 @@ class RunFolder:
         self.check_usable(resume)
         with writing(self.path):
             self.spool.mkdir(parents=True, exist_ok=True)
+            (self.spool / _OURS).touch()
             try:
                 lock = FileLock(self.spool / "lock").acquire(timeout=0)
             except Timeout:
                 raise ConfigError(f"another process is running in {self.path}") from None
         try:
             with lock:
-                yield self._load() if self._state.exists() else None
+                yield self._resume() if self._state.exists() else None
         finally:
             if not self._state.exists():
-                shutil.rmtree(self.spool, ignore_errors=True)
+                self._clear()
 
-    def _load(self) -> State:
-        data = read_file(self._state, "the checkpoint", 256 << 20)
-        checkpoint = parse(Checkpoint, data, f"the checkpoint {self._state}")
+    def _clear(self) -> None:
+        with suppress(OSError):
+            sweep(self.spool)
+            for path in (path for pattern in _KEPT for path in self.spool.glob(pattern)):
+                path.unlink()
+            self.spool.rmdir()
 
-        def model(name: str, digest: str) -> EncryptedModel:
-            path = self.spool / Path(name).name
-            if not path.is_file() or (blob := Blob(path)).digest != digest:
-                raise FormatError(f"the checkpoint is damaged: {path} is missing or altered")
-            return EncryptedModel(blob)
-
+    def read(self) -> State:
+        """The checkpoint's state. Changes nothing."""
+        data = read_file(self._state, "the checkpoint", _LIMIT)
+        what = f"the checkpoint {self._state}"
+        if legacy.is_old(data):
+            return legacy.migrate(data, what, self._stored)
+        checkpoint = parse(Checkpoint, data, what)
         models = {
-            role: [model(*each) for each in files] for role, files in checkpoint.models.items()
+            role: [EncryptedModel(self._stored(*each)) for each in files]
+            for role, files in checkpoint.models.items()
         }
+        return State(checkpoint.progress, models)
+
+    def _stored(self, name: str, digest: str) -> Blob:
+        path = self.spool / Path(name).name
+        if not path.is_file() or (blob := Blob(path)).digest != digest:
+            raise FormatError(f"the checkpoint is damaged: {path} is missing or altered")
+        return blob
+
+    def _resume(self) -> State:
+        state = self.read()
         # A line is written before its checkpoint, so the history can be ahead but never behind.
-        lines = self._lines()[: checkpoint.progress.round]
-        if len(lines) < checkpoint.progress.round:
+        lines = self._lines()[: state.progress.round]
+        if len(lines) < state.progress.round:
             raise FormatError(f"{self._history} lacks rounds that the checkpoint has")
         with writing(self._history), self._history.open("ab") as file:
             file.truncate(sum(map(len, lines)))
-        return State(checkpoint.progress, models)
+        return state
 
     def _lines(self) -> list[bytes]:
         return self._history.read_bytes().splitlines(True) if self._history.exists() else []
@@ -97,7 +138,8 @@ class RunFolder:
     def history(self) -> list[RoundRecord]:
         return [parse(RoundRecord, line, str(self._history)) for line in self._lines()]
 
-    def save(self, state: State, record: RoundRecord | None) -> None:
+    def save(self, state: State, record: RoundRecord | None, keep: Iterable[Blob] = ()) -> None:
+        """`keep` are other blobs in the spool that are still needed."""
         files: dict[Role, list[tuple[str, str]]] = {}
         with writing(self.path):
             if record:
@@ -109,7 +151,7 @@ class RunFolder:
             write_file(
                 self._state, Checkpoint(progress=state.progress, models=files).model_dump_json()
             )
-            sweep(self.spool, keep=state.blobs)
+            sweep(self.spool, keep=[*state.blobs, *keep])
 
     def _store(self, blob: Blob) -> str:
         if not isinstance(blob.source, Path):
@@ -117,10 +159,18 @@ class RunFolder:
             writer.write(blob.read())
             blob.source = writer.finish().source
         assert isinstance(blob.source, Path)
-        flush(blob.source)
+        if blob.source not in self._flushed:
+            flush(blob.source)
+            self._flushed.add(blob.source)
         return blob.source.name
 
+    def claim_results(self) -> None:
+        """Before the first result is written: from then on, files of those names are ours."""
+        self.check_usable(resume=True)
+        write_file(self.spool / _PUBLISHING, "")
+
     def publish(self, summary: Summary, history: list[RoundRecord]) -> None:
+        self.claim_results()
         write_file(self.path / "report.html", run_page(summary, history))
         write_file(self.path / "summary.json", summary.model_dump_json(indent=2))
 

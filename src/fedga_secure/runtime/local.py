@@ -1,11 +1,9 @@
 """A whole federation in one process, exchanging the same bytes as over a network."""
 
-import copy
-import os
-import secrets
+import math
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,28 +12,28 @@ import torch
 from torch import nn
 
 from fedga_secure.config.federation import RosterSection
-from fedga_secure.errors import ConfigError, FedGAError, KeyFileError, QuorumError, bullets
+from fedga_secure.errors import ConfigError, FedGAError, QuorumError, StorageError
 from fedga_secure.evolution.strategies import Strategy
 from fedga_secure.genome.model import Genome
-from fedga_secure.keys.folder import KeyFolder
+from fedga_secure.genome.shelf import Shelf
 from fedga_secure.keys.identity import Identity
 from fedga_secure.keys.roster import Roster
 from fedga_secure.keys.run_key import Vault
 from fedga_secure.learning import models
-from fedga_secure.lockbox import PASSPHRASE_VARIABLE
-from fedga_secure.protocol.envelope import Agreement, Packet
-from fedga_secure.protocol.inbox import Inbox
-from fedga_secure.protocol.participant import Outcome, Participant, Site
+from fedga_secure.protocol.agreement import Agreement
 from fedga_secure.protocol.records import RoundRecord
-from fedga_secure.protocol.server import Server
+from fedga_secure.protocol.server.run import Server
+from fedga_secure.protocol.site.opening import Candidate, Opener, Outcome
+from fedga_secure.protocol.site.participant import Participant
+from fedga_secure.protocol.site.workspace import Workspace
 from fedga_secure.report.summary import Summary
-from fedga_secure.runtime import advice
-from fedga_secure.runtime.coordinator import coordinate, log, summarise
+from fedga_secure.runtime import advice, local_keys
+from fedga_secure.runtime.coordinator import coordinate, summarise
 from fedga_secure.runtime.folder import RunFolder
 from fedga_secure.runtime.job import Job
-from fedga_secure.schemes.wire import EncryptedModel
+from fedga_secure.runtime.local_sites import LocalSites
 from fedga_secure.settings.run import Settings
-from fedga_secure.storage import read_file, sweep, write_file
+from fedga_secure.storage import sweep, write_file
 
 _SPOOL_FROM = 2_000_000  # values in a round's uploads, above which they go to disk
 
@@ -61,33 +59,6 @@ class Output:
     remember: Mapping[str, str] = field(default_factory=dict)  # files to keep with the checkpoint
 
 
-class LocalTransport:
-    """Asks the participants in turn. Each has the whole deadline, as if they worked at once."""
-
-    def __init__(self, participants: Mapping[str, Participant], deadline: float | None) -> None:
-        self._participants, self._deadline = participants, deadline
-        self.errors: dict[str, Exception] = {}  # each participant's latest
-
-    def exchange(self, inbox: Inbox) -> Iterator[tuple[str, Packet]]:
-        failed = {}
-        for name, question in inbox.asked.items():
-            start = time.monotonic()
-            answer = self._participants[name].answer(question.packet)
-            if answer.error:
-                failed[name] = self.errors[name] = answer.error
-            elif question.envelope.body.kind == "train":
-                self.errors.pop(name, None)
-            if self._deadline is None or time.monotonic() - start <= self._deadline:
-                yield name, answer.packet
-        if len(failed) < len(self._participants):  # or else the run is about to stop, and say why
-            for name, error in failed.items():
-                log.warning("%s sits this round out: %s", name, describe(error))
-
-
-def describe(error: Exception) -> str:
-    return str(error) if isinstance(error, FedGAError) else f"{type(error).__name__}: {error}"
-
-
 class LocalRun:
     def __init__(
         self,
@@ -103,22 +74,29 @@ class LocalRun:
         members = {name: identity.public.text for name, identity in self._identities.items()}
         roster = RosterSection(server=self._server_identity.public.text, participants=members)
         self._agreement = Agreement(settings, Roster.from_section(roster))
-        model = job.build()
-        genome = Genome(model)
+        genome = Genome(job.build())
         genome.check(settings.max_weight)
         self._layout = genome.layout
         self._home = genome.tensors()[0].device
-        self._model = models.to_device(model, device)
+        self._device = device
         self.warnings = advice.warnings(settings, self._layout, len(members))
         self.notes = job.notes + advice.notes(settings, len(members))
 
     def run(
         self, output: Output | None = None, on_round: Callable[[RoundRecord], object] | None = None
     ) -> Result:
-        start = time.perf_counter()
+        """If the run cannot go on, the error's `result` and the folder have its best model."""
+        start, folder, state, spool, vault, old = (
+            time.perf_counter(),
+            None,
+            None,
+            None,
+            Vault(),
+            None,
+        )
+        model = models.to_device(self._job.build(), self._device)
+        self._job.rehearse(model, saving=bool(output))
         with ExitStack() as stack:
-            stack.enter_context(torch.random.fork_rng(devices=[]))
-            folder, state, spool, vault = None, None, None, Vault()
             if output:
                 if output.keys.resolve().is_relative_to(output.folder.resolve()):
                     raise ConfigError("the key folder must lie outside the output folder")
@@ -126,96 +104,99 @@ class LocalRun:
                 state, spool = stack.enter_context(folder.open(output.resume)), folder.spool
                 for name, text in output.remember.items() if not state else ():
                     write_file(spool / name, text)
-                vault = _split_vault(folder, output.keys, state.progress.run if state else None)
+                vault = local_keys.vault_for(folder, output.keys, state.progress if state else None)
+                if state and state.progress.old_run:
+                    old = local_keys.old_secrets(folder, output.keys)
             elif self._layout.values * len(self._identities) > _SPOOL_FROM:
                 spool = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedga-")))
             server = Server(self._server_identity, self._agreement, state, self._strategy, spool)
-            history = folder.history() if folder else []
+            server.state.progress.delivered.clear()  # the sites' memory did not outlast the stop
+            workspace = Workspace(
+                model,
+                self._job.build,
+                vault,
+                spool,
+                Shelf(spool),
+                self._job.start,
+                old.key if old else None,
+            )
+            sites, history = self._sites(workspace), folder.history() if folder else []
 
             def save(record: RoundRecord | None) -> None:
                 if record:
-                    record.test_metric = self._test(server, vault)
+                    record.test_metric = self._test(server, workspace)
                     history.append(record)
                 if folder:
-                    folder.save(server.state, record)
+                    folder.save(server.state, record, keep=sites.blobs)
                 elif spool:
-                    sweep(spool, keep=server.state.blobs)
+                    sweep(spool, keep=[*server.state.blobs, *sites.blobs])
                 if record and on_round:
                     on_round(record)
 
-            site = Site(self._model, self._job.build, vault, spool)
-            model, picks = self._release(self._train(server, site, save))
-            summary = summarise(server, history, time.perf_counter() - start)
-            summary.metrics, summary.notes = self._job.metrics(model), self.notes
+            def conclude(stop: str | None = None) -> Result:
+                outcomes = sites.outcomes()
+                summary = summarise(server, history, time.perf_counter() - start, stop)
+                result = Result(model, _release(outcomes, model), history, summary)
+                summary.final_round = next(iter(outcomes.values())).bred_in
+                summary.metrics, summary.notes = self._job.metrics(model), self.notes
+                if folder:
+                    folder.claim_results()
+                    store_model(self._job, model, folder.path)
+                for each in (model, *result.picks.values()):
+                    each.to(self._home)
+                return result
+
+            try:
+                coordinate(server, sites, save)
+            except FedGAError as cause:
+                error = sites.explained(cause) if isinstance(cause, QuorumError) else cause
+                has_model = server.state.progress.memory.trained and sites.outcomes()
+                if has_model and not isinstance(error, StorageError):
+                    error.result = conclude(stop="it could not go on")
+                    where = f"in {folder.path}" if folder else "this error's `result`"
+                    error.args = (f"{error}\nThe best model so far is {where}.",)
+                raise error from error.__cause__
+            result = conclude()
             if folder:
-                store_model(self._job, model, folder.path)
-                folder.publish(summary, history)
+                folder.publish(result.summary, history)
                 folder.finish()
             vault.forget(server.state.progress.run)
-        return Result(
-            model.to(self._home),
-            {n: pick.to(self._home) for n, pick in picks.items()},
-            history,
-            summary,
-        )
+            if old:
+                old.path.unlink()
+        return result
 
-    def _train(
-        self, server: Server, site: Site, save: Callable[[RoundRecord | None], None]
-    ) -> dict[str, Outcome]:
+    def _sites(self, workspace: Workspace) -> LocalSites:
         participants = {
-            name: Participant(identity, self._agreement, self._job.learners[name], site)
+            name: Participant(identity, self._agreement, self._job.learners[name], workspace)
             for name, identity in self._identities.items()
         }
-        transport = LocalTransport(participants, self._settings.deadline)
-        try:
-            coordinate(server, transport, save)
-        except QuorumError as error:
-            if not transport.errors:
-                raise
-            causes = {describe(cause): name for name, cause in transport.errors.items()}
-            found = bullets("the causes", [f"{name}: {cause}" for cause, name in causes.items()], 5)
-            raise QuorumError(f"{error}\n{found}") from next(iter(transport.errors.values()))
-        return {name: each.outcome for name, each in participants.items() if each.outcome}
+        return LocalSites(participants, self._settings.deadline)
 
-    def _test(self, server: Server, vault: Vault) -> float | None:
-        held = vault.get(server.state.progress.run)
-        if not (self._job.test and held):
+    def _test(self, server: Server, workspace: Workspace) -> float | None:
+        run = server.state.progress.run
+        if not (self._job.test and (secrets := workspace.vault.get(run))):
             return None
-        held.key.decrypt(server.preview(), self._model, exact=True)
-        return round(float(self._job.test(self._model.eval())), 5)
+        family, model = server.preview()
+        opener = Opener(run, secrets, self._settings, self._layout)
+        opener.candidates([family], [model.blob])[0].load(Genome(workspace.model, workspace=True))
+        figure = float(self._job.test(workspace.model))
+        return round(figure, 5) if math.isfinite(figure) else None
 
-    def _release(self, outcomes: dict[str, Outcome]) -> tuple[nn.Module, dict[str, nn.Module]]:
-        """Each distinct model is released once, or its noise could be averaged out."""
-        first = next(iter(outcomes.values()))
-        self._model.zero_grad()
-        released = {first.model.blob.digest: first.release(first.model, self._model)}
 
-        def once(encrypted: EncryptedModel) -> nn.Module:
-            if (digest := encrypted.blob.digest) not in released:
-                released[digest] = first.release(encrypted, copy.deepcopy(self._model))
-            return released[digest]
+def _release(outcomes: Mapping[str, Outcome], into: nn.Module) -> dict[str, nn.Module]:
+    """Each site's pick. A model is released once, or its noise could be averaged out."""
+    first = next(iter(outcomes.values()))
+    released = {first.model.blob.digest: first.release(first.model, into)}
 
-        return self._model, {name: once(outcome.pick) for name, outcome in outcomes.items()}
+    def once(pick: Candidate) -> nn.Module:
+        if (digest := pick.blob.digest) not in released:
+            released[digest] = first.release(pick, models.clone(into))
+        return released[digest]
+
+    return {name: once(outcome.pick) for name, outcome in outcomes.items()}
 
 
 def store_model(job: Job, model: nn.Module, folder: Path) -> None:
     for name, text in job.files().items():
         write_file(folder / name, text)
-    models.save(model, folder / "model.safetensors")
-
-
-def _split_vault(folder: RunFolder, keys: Path, resumed: str | None) -> Vault:
-    """With no identity to lock the run key, a random token in the checkpoint does.
-
-    Neither folder opens anything without the other.
-    """
-    token = folder.spool / "token"
-    if not resumed:
-        write_file(token, secrets.token_hex(32), mode=0o600)
-    passphrase = read_file(token, "the checkpoint").hex() + os.environ.get(PASSPHRASE_VARIABLE, "")
-    vault = Vault(KeyFolder(keys), "local", passphrase)
-    if resumed and not vault.get(resumed):
-        raise KeyFileError(
-            f"this run's key is not in {keys.resolve()}; name its key folder with --keys"
-        )
-    return vault
+    models.publish(model, folder)

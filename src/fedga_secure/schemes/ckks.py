@@ -1,195 +1,161 @@
-"""CKKS by Microsoft SEAL, tuned for one job: integer-weighted sums.
+"""CKKS for one job, integer-weighted sums, with a second polynomial that never travels.
 
-With no product of ciphertexts there is no rescaling and no evaluation key, and one 56-bit modulus
-is enough: a sign, 22 bits for a value times its weights, and a scale of 2^33. Nor are slots needed,
-so weights are packed straight into the polynomial's coefficients. The few wide genes take two
-moduli and SEAL's slot encoder.
+A ciphertext is (m + e - a*s, a). Each a is derived from the sum's public context: with R(i)
+uniform, the member at position i uses R(i) - R(i+1), and the last one R(last). These are jointly
+uniform, and add up to R(0). So the server handles first polynomials alone, and the receiver
+rebuilds the second.
+
+The first polynomial is switched from SEAL's modulus to 2^64, one value in each coefficient. There
+the server needs only wrapping integer arithmetic, and only a word's top bytes travel.
+
+Noise: SEAL's has a standard deviation of 2^-53 of the range; rounding to `step` is far larger.
 """
 
-from collections.abc import Iterable, Iterator
-from functools import cache, cached_property, lru_cache
-from itertools import islice
-from typing import Any, Self
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from tenseal import sealapi
 
 from fedga_secure.errors import FormatError
 from fedga_secure.recipe import Floats
-from fedga_secure.schemes import seal
-from fedga_secure.schemes.engine import Engine, Form
-from fedga_secure.schemes.seal import DEGREE, MODULI, SEED_SIZE, Words
-from fedga_secure.storage import Buffer
+from fedga_secure.schemes import streams
+from fedga_secure.schemes.engine import Coding, Engine, Seat, Term
+from fedga_secure.schemes.streams import DEGREE, Words
+from fedga_secure.storage import Blob, Buffer
 
-_WIDTHS = (7, 5, 2)  # bytes per coefficient, for each modulus
-_MODULUS = MODULI[0]
-_WIDE_SCALE = 2.0**40
-_DROPPED_BITS = 24
+if TYPE_CHECKING:
+    from fedga_secure.schemes.seal import Secret
 
-
-def _widths(wide: bool, form: Form) -> tuple[int, ...]:
-    """Bytes per coefficient in each row: the first polynomial's rows, then the second's."""
-    polynomial = _WIDTHS[: 1 + wide]
-    if form is Form.UPLOAD:
-        return polynomial  # the second polynomial travels as a seed
-    return (7 - _DROPPED_BITS // 8, 7) if _is_shortened(wide, form) else polynomial * 2
+MODULUS = 2**56 - 286_719
+_HALF_RANGE = 2.0**63
 
 
-def _is_shortened(wide: bool, form: Form) -> bool:
-    """A child's first polynomial is sent out of NTT form, without bits below float32's precision.
-
-    The second must stay whole: an error there is multiplied by the secret key, and can be solved
-    for the key from a published model.
-    """
-    return form is Form.CHILD and not wide
-
-
-def _pack(rows: Any, widths: tuple[int, ...], tail: bytes = b"") -> bytes:
-    views = (np.ndarray(DEGREE, f"V{w}", row, 0, 8) for row, w in zip(rows, widths, strict=True))
-    return b"".join([*(view.tobytes() for view in views), tail])
-
-
-def _unpack(data: Buffer, widths: tuple[int, ...], moduli: int, into: Words | None = None) -> Words:
-    rows, at = np.empty((len(widths), DEGREE), np.uint64) if into is None else into, 0
-    if len(data) == sum(widths) * DEGREE:  # each coefficient is read as 8 bytes, then masked
-        data = b"".join([data, bytes(8)])
-    for index, width in enumerate(widths):
-        row = rows[index]
-        row[:] = np.ndarray(DEGREE, "<u8", data, at, width)
-        row &= 256**width - 1
-        if row[row.argmax()] >= MODULI[index % moduli]:
-            raise FormatError("a CKKS coefficient is out of range")
-        at += width * DEGREE
-    return rows
-
-
-@cache
-def _tools() -> tuple[Any, Any]:
-    return sealapi.CKKSEncoder(seal.context()), sealapi.Evaluator(seal.context())
-
-
-def _constant(value: float, wide: bool, scale: float) -> Any:
-    plain = sealapi.Plaintext()
-    _tools()[0].encode(float(value), seal.level(1 + wide), scale, plain)
-    return plain
-
-
-_factor = lru_cache(maxsize=256)(_constant)
-
-
-class Ckks(Engine[Any]):
-    encrypting_seconds = 1.3e-7
-    mixing_seconds = 4e-8
+class Ckks(Engine):
+    encrypting_seconds = 1e-7
     approximate = True
+    factor_type = np.uint64
 
-    def __init__(self, max_weight: float, public: bytes, secret: bytes | None = None) -> None:
-        super().__init__(max_weight, public, secret)
-        if secret is not None:
-            if len(secret) != sum(_WIDTHS) * DEGREE:
-                raise FormatError("a CKKS key has the wrong length")
-            self._key_rows = _unpack(secret, _WIDTHS, len(MODULI))
-        self._scale = 2.0**39 / max_weight
-        self._encoder, self._evaluator = _tools()
+    def __init__(self, public: bytes, secret: bytes | None = None) -> None:
+        super().__init__(public, secret)
+        if secret is not None and (len(secret) != DEGREE or set(secret) - {0, 1, 255}):
+            raise FormatError("a CKKS key is malformed")
 
     @classmethod
-    def generate(cls, max_weight: float) -> Self:
-        return cls(max_weight, b"", _pack(seal.new_secret_key(), _WIDTHS))
+    def generate(cls) -> Self:
+        from fedga_secure.schemes import seal
+
+        return cls(b"", seal.new_secret().tobytes())
 
     @cached_property
-    def _secret_tools(self) -> tuple[Any, Any]:
-        key = seal.load_secret_key(self._key_rows)
-        return sealapi.Encryptor(seal.context(), key), sealapi.Decryptor(seal.context(), key)
+    def key(self) -> "Secret":
+        from fedga_secure.schemes import seal  # the server never loads SEAL
+
+        assert self.secret
+        seal.self_test()
+        return seal.Secret(np.frombuffer(self.secret, np.int8))
 
     @staticmethod
-    def size(count: int, wide: bool, form: Form) -> int:
-        return sum(_widths(wide, form)) * DEGREE + SEED_SIZE * (form is Form.UPLOAD)
+    def size(coding: Coding) -> int:
+        return coding.length * coding.width
 
-    def _encode(self, pair: list[Floats], wide: bool) -> list[Any]:
-        """One or two genes: SEAL transforms two polynomials at a time, wanted or not."""
-        padded, plains = np.zeros((len(pair), DEGREE)), []
-        for row, values in zip(padded, pair, strict=True):
-            row[: len(values)] = values
-            plains.append(_constant(0, wide, self._scale))
-        if wide:
-            for slots, plain in zip(padded.view(complex).tolist(), plains, strict=True):
-                self._encoder.encode(slots, seal.level(2), _WIDE_SCALE, plain)
-            return plains
-        fixed = np.rint(padded * self._scale).astype(np.int64)
-        fixed += fixed >> 63 & _MODULUS  # negative values wrap around
-        for row, plain in zip(
-            seal.scratch().transform(*fixed.view(np.uint64)), plains, strict=True
-        ):
-            seal.coefficients(plain, 1)[0] = row
-        return plains
+    @staticmethod
+    def step(width: int) -> float:
+        return 2.0 ** (1 - 8 * width)
 
-    def encrypt(self, genes: Iterator[Floats], wide: bool) -> Iterator[bytes]:
-        while pair := list(islice(genes, 2)):
-            for plain in self._encode(pair, wide):
-                seeded = self._secret_tools[0].encrypt_symmetric(plain)
-                rows, seed = seal.seeded_parts(seeded, 1 + wide)
-                yield _pack(rows, _widths(wide, Form.UPLOAD), seed)
+    def encrypt(self, rows: Floats, genes: range, seat: Seat) -> Words:
+        second, length = _uniform(seat.context, seat.position, genes), rows.shape[1]
+        if not seat.last:
+            subtract(second, _uniform(seat.context, seat.position + 1, genes))
+        first = _switch(self.key.encrypt_zero(second)[:, :length])
+        first += self.encode(rows)
+        for key, sign in seat.masks:
+            apply = np.add if sign > 0 else np.subtract
+            apply(first, streams.words(key, genes)[:, :length], out=first)
+        return first
 
-    def decrypt(self, records: Iterator[Buffer], wide: bool, form: Form) -> Iterator[Floats]:
-        while pair := [self._open(record, wide, form) for record in islice(records, 2)]:
-            if wide:
-                yield from (np.array(self._encoder.decode_complex(p)).view(float) for p, _ in pair)
-                continue
-            spectra = [seal.coefficients(plain, 1)[0] for plain, _ in pair]
-            fixed = seal.scratch().transform(*spectra, inverse=True).view(np.int64)
-            for row, (_, pending) in zip(fixed, pair, strict=True):
-                row += pending
-            fixed -= (fixed + _MODULUS // 2) // _MODULUS * _MODULUS  # the residue nearest to zero
-            yield from fixed * (1 / self._scale)
+    def decrypt(self, ciphers: Words, length: int, terms: Iterable[Term]) -> Floats:
+        opened = _switch(self.key.times(second_polynomial(terms))[:, :length])
+        opened += ciphers
+        return np.multiply(opened.view(np.int64), 1 / _HALF_RANGE, dtype=np.float64)
 
-    def _open(self, data: Buffer, wide: bool, form: Form) -> tuple[Any, Any]:
-        """SEAL's decryption, and what is still to be added to it outside NTT form.
+    def encode(self, rows: Floats) -> Words:
+        return (rows * _HALF_RANGE).astype(np.int64).view(np.uint64)
 
-        Decryption is c0 + c1 * key. Adding a shortened c0 afterwards saves transforming it.
-        """
-        if _is_shortened(wide, form):
-            cipher = seal.scratch().cipher
-            rows = _unpack(data, _widths(wide, form), 1, into=seal.coefficients(cipher, 2))
-            if not rows[1].any():
-                raise FormatError("a CKKS ciphertext is not encrypted")
-            pending, rows[0] = rows[0].view(np.int64) << _DROPPED_BITS, 0
-        else:
-            cipher, pending = self.load(data, wide, form), np.zeros(1, np.int64)
-        plain = sealapi.Plaintext()
-        self._secret_tools[1].decrypt(cipher, plain)
-        return plain, pending
+    def load(self, data: Buffer, coding: Coding) -> Words:
+        records = np.frombuffer(data, _record(coding))
+        words = records["high"].astype(np.uint64)
+        words <<= 32
+        if coding.width > 4:
+            low = records["low"].astype(np.uint32)
+            low <<= 64 - 8 * coding.width
+            words |= low
+        return words
 
-    def unpack(self, data: Buffer, wide: bool, form: Form) -> Words:
-        return _unpack(data, _widths(wide, form), 1 + wide)
+    def dump(self, ciphers: Words, coding: Coding) -> bytes:
+        dropped = 64 - 8 * coding.width
+        records = np.empty(len(ciphers), _record(coding))
+        kept = ciphers + np.uint64(1 << dropped - 1)  # to round
+        kept >>= dropped
+        if coding.width > 4:
+            records["low"] = kept
+            kept >>= 32 - dropped
+        records["high"] = kept
+        return records.tobytes()
 
-    def load(self, data: Buffer, wide: bool, form: Form) -> Any:
-        seed = data[-SEED_SIZE:] if form is Form.UPLOAD else b""
-        cipher = seal.scratch().ciphertext(1 + wide, _WIDE_SCALE if wide else self._scale, seed)
-        _unpack(data, _widths(wide, form), 1 + wide, into=seal.coefficients(cipher, 2 + 2 * wide))
-        return cipher
+    def validate(self, genes: Blob, coding: Coding) -> None:
+        """Any bytes are a ciphertext."""
 
-    def dump(self, cipher: Any, wide: bool, form: Form) -> bytes:
-        rows: Any = seal.coefficients(cipher, 2 + 2 * wide)
-        if _is_shortened(wide, form):
-            (first,) = seal.scratch().transform(rows[0], inverse=True)
-            # Rounding up from just under the modulus overflows the field, to zero: nearly the same.
-            rows = (first + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS, rows[1]
-        return _pack(rows, _widths(wide, form))
 
-    def add(self, first: Any, others: Iterable[Any]) -> Any:
-        result = first
-        for cipher in others:
-            if result is first:
-                self._evaluator.add(first, cipher, result := sealapi.Ciphertext())
-            else:
-                self._evaluator.add_inplace(result, cipher)
-        return result
+@lru_cache(maxsize=16)
+def _record(coding: Coding) -> np.dtype[Any]:
+    """A gene: each word's top four bytes, then what else is kept of each."""
+    low = [("low", f"<u{coding.width - 4}", (coding.length,))] if coding.width > 4 else []
+    return np.dtype([("high", "<u4", (coding.length,)), *low])
 
-    def multiply(self, cipher: Any, factor: int, wide: bool) -> Any:
-        result = sealapi.Ciphertext()
-        self._evaluator.multiply_plain(cipher, _factor(factor, wide, 1.0), result)
-        return result
 
-    def shift(self, cipher: Any, values: Floats) -> Any:
-        result = sealapi.Ciphertext()
-        self._evaluator.add_plain(cipher, self._encode([values], False)[0], result)
-        return result
+@lru_cache(maxsize=64)
+def _polynomial_key(context: bytes, position: int) -> bytes:
+    return streams.derive(context, "polynomial", position)
+
+
+def _uniform(context: bytes, position: int, genes: range) -> Words:
+    """R(position), in NTT form."""
+    return streams.below(MODULUS, _polynomial_key(context, position), genes)
+
+
+def subtract(left: Words, right: Words) -> None:
+    """In place, modulo the modulus. Below zero a word is huge, so the smaller one is right."""
+    left -= right
+    np.minimum(left, left + np.uint64(MODULUS), out=left)
+
+
+def second_polynomial(terms: Iterable[Term]) -> Words:
+    """The weighted sum of each term's R(0).
+
+    It overflows 64 bits, but its top bits, summed on the side, say how often the modulus fits.
+    """
+    wrapped: Any = 0
+    top: Any = 0
+    for context, genes, weights in terms:
+        polynomial = _uniform(context, 0, genes).view(np.int64)
+        upper = polynomial >> 20
+        upper *= weights
+        polynomial *= weights
+        top += upper
+        wrapped += polynomial
+    top >>= 36  # the quotient, give or take one
+    top *= MODULUS
+    wrapped -= top
+    wrapped -= wrapped // MODULUS * MODULUS
+    result: Words = wrapped.view(np.uint64)
+    return result
+
+
+def _switch(residues: Words) -> Words:
+    """x * 2^64 / modulus, to within a unit or two."""
+    excess: Any = residues >> 20
+    excess *= 2**56 - MODULUS
+    excess >>= 28
+    switched: Words = np.add(excess, residues << 8, out=excess)
+    return switched

@@ -1,99 +1,115 @@
-"""What a scheme must provide: a few operations on genes."""
+"""What a scheme must provide. Values are fractions of its whole range, with a row for each gene."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from enum import IntEnum
-from functools import lru_cache
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from importlib import import_module
-from typing import Any, ClassVar, Generic, Self, TypeVar, get_args
+from typing import Any, ClassVar, NamedTuple, Self, get_args
+
+from numpy.typing import NDArray
 
 from fedga_secure.errors import ConfigError, require
-from fedga_secure.recipe import Floats
+from fedga_secure.recipe import Floats, Integers
+from fedga_secure.schemes.checks import Checks
 from fedga_secure.settings.run import SchemeName
-from fedga_secure.storage import Buffer
+from fedga_secure.storage import Blob, Buffer
 
 SCHEMES: tuple[SchemeName, ...] = get_args(SchemeName)
-Cipher = TypeVar("Cipher")
+Ciphers = NDArray[Any]  # genes that numpy can add, and multiply by integers
 
 
-class Form(IntEnum):
-    UPLOAD = 0  # fresh from a participant
-    SUM = 1  # a group's weighted sum, which the server keeps for a round
-    CHILD = 2  # a result to send; its weights have used up the room for more mixing
+class Coding(NamedTuple):
+    length: int  # values in a gene
+    width: int  # bytes of each that must survive
+    exact: bool  # they are digits
 
 
-class Engine(ABC, Generic[Cipher]):
-    """Holds one key. Without `secret` it can compute on ciphertexts, but not make or open them.
+@dataclass(frozen=True)
+class Seat:
+    """An upload's place in a sum. It must never be used twice."""
 
-    `wide` picks the range: statistics up to 2^33 instead of weights up to `max_weight`.
-    """
+    context: bytes  # names the sum
+    position: int = 0
+    last: bool = True
+    share: float = 1.0
+    masks: tuple[tuple[bytes, int], ...] = ()  # a stream's key, and 1 to add or -1 to subtract it
+
+
+class Term(NamedTuple):
+    """Some genes of one sum, as they enter a combination."""
+
+    context: bytes
+    genes: range
+    weights: Integers  # (genes or 1, 1)
+
+
+class Engine(ABC):
+    """Holds one key. Without `secret` it can compute on ciphertexts, but not make or open them."""
 
     # Rough times per value, which decide when worker processes pay off.
     encrypting_seconds: ClassVar[float] = 0.0
     mixing_seconds: ClassVar[float] = 0.0
     approximate: ClassVar[bool] = False  # decryption error depends on the key
+    factor_type: ClassVar[Any]  # of the integers that ciphers are multiplied by
 
-    def __init__(self, max_weight: float, public: bytes, secret: bytes | None = None) -> None:
-        self.max_weight, self.public, self.secret = max_weight, public, secret
+    def __init__(self, public: bytes, secret: bytes | None = None) -> None:
+        self.public, self.secret = public, secret
 
-    @property
-    def coarseness(self) -> float:
-        """How much larger errors are than at the default range."""
-        return max(1, self.max_weight / 64)
+    @cached_property
+    def checks(self) -> Checks:
+        assert self.secret is not None
+        return Checks(self.secret)
 
     @classmethod
     @abstractmethod
-    def generate(cls, max_weight: float) -> Self: ...
+    def generate(cls) -> Self: ...
 
     @staticmethod
     @abstractmethod
-    def size(count: int, wide: bool, form: Form) -> int:
-        """The exact length in bytes of `count` encrypted values."""
+    def size(coding: Coding) -> int:
+        """A gene's exact length in bytes."""
+
+    @staticmethod
+    @abstractmethod
+    def step(width: int) -> float:
+        """The grid that a value is rounded to."""
 
     @abstractmethod
-    def encrypt(self, genes: Iterator[Floats], wide: bool) -> Iterator[bytes]: ...
+    def encrypt(self, rows: Floats, genes: range, seat: Seat) -> Ciphers: ...
 
     @abstractmethod
-    def decrypt(self, records: Iterator[Buffer], wide: bool, form: Form) -> Iterator[Floats]:
-        """Each record's values, perhaps with padding after them."""
+    def decrypt(self, ciphers: Ciphers, length: int, terms: Iterable[Term]) -> Floats: ...
 
     @abstractmethod
-    def unpack(self, data: Buffer, wide: bool, form: Form) -> Any:
-        """Read received bytes as numbers, or raise FormatError if one is out of range."""
-
-    def load(self, data: Buffer, wide: bool, form: Form) -> Cipher:
-        cipher: Cipher = self.unpack(data, wide, form)
-        return cipher
+    def encode(self, rows: Floats) -> Ciphers:
+        """Plaintext that can be added to ciphers."""
 
     @abstractmethod
-    def dump(self, cipher: Cipher, wide: bool, form: Form) -> bytes: ...
+    def load(self, data: Buffer, coding: Coding) -> Ciphers:
+        """Raises FormatError if a number is out of range."""
 
     @abstractmethod
-    def add(self, first: Cipher, others: Iterable[Cipher]) -> Cipher:
-        """The sum, taking in one at a time. No operation changes its arguments."""
+    def dump(self, ciphers: Ciphers, coding: Coding) -> bytes: ...
 
-    @abstractmethod
-    def multiply(self, cipher: Cipher, factor: int, wide: bool) -> Cipher: ...
-
-    @abstractmethod
-    def shift(self, cipher: Cipher, values: Floats) -> Cipher:
-        """Add plaintext values to a weight gene."""
+    def validate(self, genes: Blob, coding: Coding) -> None:
+        self.load(genes.read(), coding)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _in_worker, (type(self), self.max_weight, self.public, self.secret)
+        return _in_worker, (type(self), self.public, self.secret)
 
 
 @lru_cache(maxsize=2)
-def _in_worker(kind: type[Engine[Any]], *key: Any) -> Engine[Any]:
+def _in_worker(kind: type[Engine], *key: Any) -> Engine:
     """A worker sets a key up once, not for every batch."""
     return kind(*key)
 
 
-def engine_class(scheme: str) -> type[Engine[Any]]:
+def engine_class(scheme: str) -> type[Engine]:
     if scheme not in SCHEMES:
         raise ConfigError(f"unknown scheme {scheme!r}; choose from {', '.join(SCHEMES)}")
     if scheme == "paillier":
         require("phe", "paillier", "Paillier")
         require("gmpy2", "paillier", "Paillier")
-    found: type[Engine[Any]] = getattr(import_module(f"{__package__}.{scheme}"), scheme.title())
+    found: type[Engine] = getattr(import_module(f"{__package__}.{scheme}"), scheme.title())
     return found

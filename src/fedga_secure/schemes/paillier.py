@@ -1,6 +1,9 @@
-"""Paillier by python-paillier, with many fixed-point values packed into each ciphertext."""
+"""Paillier by python-paillier, with 63 fixed-point values packed into each ciphertext.
 
-from collections.abc import Iterable, Iterator
+Masks are added to the packed plaintext, modulo n.
+"""
+
+from collections.abc import Iterable
 from typing import Any, Self
 
 import gmpy2
@@ -9,28 +12,29 @@ from phe import paillier
 
 from fedga_secure.errors import FormatError
 from fedga_secure.recipe import Floats
-from fedga_secure.schemes.engine import Engine, Form
+from fedga_secure.schemes import streams
+from fedga_secure.schemes.engine import Ciphers, Coding, Engine, Seat, Term
 from fedga_secure.storage import Buffer
 
 KEY_BITS = 3072
+CIPHER_BYTES = KEY_BITS // 4
 _KEY_BYTES = KEY_BITS // 8
-_CIPHER_BYTES = 2 * _KEY_BYTES
+_BITS, _SLOTS = 48, 63  # a slot holds the whole range, so neighbours never carry
+_MASK_WORDS = KEY_BITS // 64 + 2  # 128 bits more than n, so the remainder is as good as uniform
 
 
-def _slots(wide: bool) -> tuple[int, int]:
-    """Bits per slot, and slots per ciphertext.
-
-    A slot holds a sign, a value and the weights' whole budget, so neighbours never carry.
-    """
-    return (96, 31) if wide else (48, 63)
+def _each(function: Any, items: Ciphers) -> Ciphers:
+    result: Ciphers = np.frompyfunc(function, 1, 1)(items)
+    return result
 
 
-class Paillier(Engine[list[Any]]):
+class Paillier(Engine):
     encrypting_seconds = 5e-4
     mixing_seconds = 2e-6
+    factor_type = object
 
-    def __init__(self, max_weight: float, public: bytes, secret: bytes | None = None) -> None:
-        super().__init__(max_weight, public, secret)
+    def __init__(self, public: bytes, secret: bytes | None = None) -> None:
+        super().__init__(public, secret)
         n = int.from_bytes(public)
         if n.bit_length() != KEY_BITS or n % 2 == 0:
             raise FormatError(f"a Paillier modulus must be odd and {KEY_BITS} bits long")
@@ -42,71 +46,61 @@ class Paillier(Engine[list[Any]]):
             self._private_key = paillier.PaillierPrivateKey(self._public_key, p, n // p)
 
     @classmethod
-    def generate(cls, max_weight: float) -> Self:
+    def generate(cls) -> Self:
         public, private = paillier.generate_paillier_keypair(n_length=KEY_BITS)
-        return cls(max_weight, public.n.to_bytes(_KEY_BYTES), private.p.to_bytes(_KEY_BYTES // 2))
+        return cls(public.n.to_bytes(_KEY_BYTES), private.p.to_bytes(_KEY_BYTES // 2))
 
     @staticmethod
-    def size(count: int, wide: bool, form: Form) -> int:
-        return -(-count // _slots(wide)[1]) * _CIPHER_BYTES
+    def size(coding: Coding) -> int:
+        return -(-coding.length // _SLOTS) * CIPHER_BYTES
 
-    def _scale(self, wide: bool) -> float:
-        return 2.0**40 if wide else 2.0**31 / self.max_weight
+    @staticmethod
+    def step(width: int) -> float:
+        """Above the true grid: equal values round alike, so their errors add up in full."""
+        return 2.0 ** (7 - _BITS)
 
-    def _encode(self, values: Floats, wide: bool) -> list[int]:
-        bits, slots = _slots(wide)
-        fixed = [int(value) for value in np.rint(values * self._scale(wide))]
-        return [
-            sum(value << bits * slot for slot, value in enumerate(fixed[at : at + slots]))
-            % self._public_key.n
-            for at in range(0, len(fixed), slots)
-        ]
+    def encrypt(self, rows: Floats, genes: range, seat: Seat) -> Ciphers:
+        key, packed = self._public_key, self._pack(rows)
+        for mask, sign in seat.masks:
+            words = streams.words(mask, genes)[:, : packed.shape[1] * _MASK_WORDS]
+            packed += sign * _each(int.from_bytes, words.copy().view(f"V{8 * _MASK_WORDS}"))
+        return _each(lambda m: paillier.EncryptedNumber(key, key.raw_encrypt(m)), packed % key.n)
 
-    def encrypt(self, genes: Iterator[Floats], wide: bool) -> Iterator[bytes]:
-        for values in genes:
-            ciphers = map(self._public_key.raw_encrypt, self._encode(values, wide))
-            yield b"".join(cipher.to_bytes(_CIPHER_BYTES) for cipher in ciphers)
+    def decrypt(self, ciphers: Ciphers, length: int, terms: Iterable[Term]) -> Floats:
+        return self.unpack(ciphers, _BITS, _SLOTS)[:, :length] * 2.0 ** (1 - _BITS)
 
-    def decrypt(self, records: Iterator[Buffer], wide: bool, form: Form) -> Iterator[Floats]:
-        return (self._decrypt(self.unpack(record, wide, form), wide) for record in records)
+    def unpack(self, ciphers: Ciphers, bits: int, slots: int) -> Floats:
+        """Decrypt, and read the plaintexts as signed slots."""
+        half, shifts = 1 << bits - 1, (bits * np.arange(slots)).astype(object)
+        packed = _each(lambda c: self._private_key.raw_decrypt(c.ciphertext(False)), ciphers)
+        packed = (packed + (half << shifts).sum()) % self._public_key.n  # every slot is positive
+        values = (packed[..., None] >> shifts & 2 * half - 1) - half
+        result: Floats = values.astype(np.float64).reshape(len(ciphers), -1)
+        return result
 
-    def _decrypt(self, cipher: list[Any], wide: bool) -> Floats:
-        bits, slots = _slots(wide)
-        half = 1 << bits - 1
-        offset = sum(half << bits * slot for slot in range(slots))  # makes every slot positive
-        values = []
-        for number in cipher:
-            packed = self._private_key.raw_decrypt(number.ciphertext(be_secure=False))
-            packed = (packed + offset) % self._public_key.n
-            values += [(packed >> bits * slot & 2 * half - 1) - half for slot in range(slots)]
-        return np.array(values, np.float64) / self._scale(wide)
-
-    def unpack(self, data: Buffer, wide: bool, form: Form) -> list[Any]:
+    def encode(self, rows: Floats) -> Ciphers:
         key = self._public_key
-        numbers = [
-            int.from_bytes(data[at : at + _CIPHER_BYTES])
-            for at in range(0, len(data), _CIPHER_BYTES)
-        ]
+        return _each(lambda m: paillier.EncodedNumber(key, m % key.n, 0), self._pack(rows))
+
+    def load(self, data: Buffer, coding: Coding) -> Ciphers:
+        return self.read(data).reshape(-1, self.size(coding) // CIPHER_BYTES)
+
+    def read(self, data: Buffer) -> Ciphers:
+        key = self._public_key
+        numbers = _each(int.from_bytes, np.frombuffer(data, f"V{CIPHER_BYTES}"))
         if any(number >= key.nsquare or gmpy2.gcd(number, key.n) != 1 for number in numbers):
             raise FormatError("a Paillier ciphertext is out of range")
-        return [paillier.EncryptedNumber(key, number) for number in numbers]
+        return _each(lambda number: paillier.EncryptedNumber(key, number), numbers)
 
-    def dump(self, cipher: list[Any], wide: bool, form: Form) -> bytes:
+    def dump(self, ciphers: Ciphers, coding: Coding | None = None) -> bytes:
         # Sums of blinded uploads need no second blinding.
-        return b"".join(n.ciphertext(be_secure=False).to_bytes(_CIPHER_BYTES) for n in cipher)
+        return b"".join(c.ciphertext(False).to_bytes(CIPHER_BYTES) for c in ciphers.flat)
 
-    def add(self, first: list[Any], others: Iterable[list[Any]]) -> list[Any]:
-        for cipher in others:
-            first = [left + right for left, right in zip(first, cipher, strict=True)]
-        return first
-
-    def multiply(self, cipher: list[Any], factor: int, wide: bool) -> list[Any]:
-        return [number * factor for number in cipher]  # phe inverts for a negative factor
-
-    def shift(self, cipher: list[Any], values: Floats) -> list[Any]:
-        key = self._public_key
-        offsets = self._encode(values, False)
-        return [
-            number + paillier.EncodedNumber(key, offset, 0)
-            for number, offset in zip(cipher, offsets, strict=True)
-        ]
+    @staticmethod
+    def _pack(rows: Floats) -> Ciphers:
+        fixed = np.rint(rows * 2.0 ** (_BITS - 1)).astype(np.int64)
+        slots = np.pad(fixed, ((0, 0), (0, -rows.shape[1] % _SLOTS))).reshape(len(rows), -1, _SLOTS)
+        packed: Ciphers = (slots.astype(object) << (_BITS * np.arange(_SLOTS)).astype(object)).sum(
+            2
+        )
+        return packed

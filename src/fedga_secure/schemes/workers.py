@@ -10,9 +10,11 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future
 from functools import cache
 from itertools import starmap
+from multiprocessing.util import Finalize
 from typing import Any, TypeVar
 
 from fedga_secure.errors import ConfigError, FedGAError
+from fedga_secure.genome.layout import GENE_SIZE
 
 T = TypeVar("T")
 
@@ -39,9 +41,9 @@ def worker_count() -> int:
     return max(1, int(setting)) if setting else _cores()
 
 
-def batch_length(seconds_per_gene: float, bytes_per_gene: int) -> int:
+def batch_length(seconds_per_value: float) -> int:
     """Genes per batch: enough to hide the hand-over, few enough to keep memory flat."""
-    return max(1, min(int(_BATCH_SECONDS / (seconds_per_gene + 1e-9)), (8 << 20) // bytes_per_gene))
+    return max(1, min(int(_BATCH_SECONDS / (seconds_per_value * GENE_SIZE + 1e-9)), 32))
 
 
 def spread(work: Callable[..., T], batches: Iterable[tuple[Any, ...]], cost: float) -> Iterator[T]:
@@ -72,13 +74,16 @@ def spread(work: Callable[..., T], batches: Iterable[tuple[Any, ...]], cost: flo
 def _pool(workers: int, parent: int) -> Any:
     import loky
 
-    return loky.ProcessPoolExecutor(
+    pool = loky.ProcessPoolExecutor(
         workers,
         timeout=_IDLE_SECONDS,
         initializer=_follow,
         initargs=(parent,),
         env={"OPENBLAS_NUM_THREADS": "1"},
     )
+    # A multiprocessing.Process waits for its children before loky's own exit hook can end them.
+    Finalize(None, pool.shutdown, kwargs={"kill_workers": True}, exitpriority=100)
+    return pool
 
 
 def _follow(parent: int) -> None:

@@ -10,6 +10,7 @@ from fedga_secure.settings.evolution import Evolution
 from fedga_secure.settings.training import Training
 
 MAX_PARTICIPANTS = 2000
+MAX_GROUPS = 8
 SchemeName = Literal["ckks", "paillier", "plain"]
 StrategyName = Literal["genetic", "patent", "fedavg"]
 Name = Annotated[str, Field(min_length=1, max_length=64, pattern=r"^[^\x00-\x1f\x7f-\x9f]+$")]
@@ -25,6 +26,8 @@ class Settings(Section):
     patience: int | None = Field(None, ge=1)
     exempt: tuple[Name, ...] = ()
     min_group_size: int = Field(3, ge=1)
+    max_share: float = Field(0.6, ge=0.5, le=1)
+    groups: tuple[tuple[Name, ...], ...] = Field((), max_length=MAX_GROUPS)
     quorum: int | None = Field(None, ge=1)
     deadline: float | None = Field(None, gt=0)
     max_weight: MaxWeight = 64.0

@@ -1,0 +1,176 @@
+"""A round of evolution as pure steps: judge the reports, assign groups, breed from their sums.
+
+Each takes the memory and returns a new one, so repeating a step repeats its result.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fedga_secure.errors import ConfigError, PrivacyError
+from fedga_secure.evolution import breeding, grouping, privacy
+from fedga_secure.evolution.grouping import Groups, Membership
+from fedga_secure.evolution.guard import Guard, leading
+from fedga_secure.evolution.population import Group, Mutation, Pool, Population, Report, influence
+from fedga_secure.evolution.strategies import Strategy
+from fedga_secure.recipe import Blend, Floats, averaging, max_noise
+from fedga_secure.settings.run import Settings
+
+WARM_UP = 4  # rounds until momentum is at full strength
+ALL_DONE = "all rounds done"
+Reports = Mapping[str, Report]
+
+
+@dataclass(frozen=True)
+class Rules:
+    settings: Settings
+    strategy: Strategy
+    genes: int
+
+    def random(self, round: int, step: int) -> np.random.Generator:
+        return np.random.default_rng([self.settings.seed, round, step])
+
+
+@dataclass(frozen=True)
+class Memory:
+    """All that evolution carries from round to round."""
+
+    trained: int = 0  # rounds that bred children
+    bred_in: int = 0  # the last of them
+    membership: Membership = field(default_factory=Membership)
+    parents: tuple[tuple[float, ...], ...] = ((1.0,),)  # candidates x the sums that they came from
+    guard: Guard = field(default_factory=Guard)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    mean_fitness: float
+    held_out_loss: float  # of the leading candidate
+    new_best: int | None  # that candidate, if it is the best so far
+    stop: str | None  # why this round is to be the last
+
+
+@dataclass(frozen=True)
+class Assignment:
+    groups: Groups
+    left_out: dict[str, str]  # name -> reason
+    regrouped: bool
+
+
+@dataclass(frozen=True)
+class Brood:
+    groups: list[Group]
+    children: list[Blend]  # on the groups' sums, then the ancestors if there is momentum
+    momentum: float
+
+
+def judge(rules: Rules, memory: Memory, reports: Reports) -> tuple[Memory, Verdict]:
+    settings, leader = rules.settings, leading(reports)
+    guard = memory.guard.after(memory.trained, memory.bred_in, reports, leader)
+    mean_fitness = float(np.mean([report.fitness for report in reports.values()]))
+    stop = None
+    if settings.target_fitness is not None and mean_fitness >= settings.target_fitness:
+        stop = "target fitness reached"
+    elif settings.patience and guard.rounds_since_best >= settings.patience:
+        stop = f"no better held-out loss for {settings.patience} rounds"
+    elif memory.trained + 1 >= settings.rounds:
+        stop = ALL_DONE
+    verdict = Verdict(mean_fitness, guard.loss, leader if guard.is_best else None, stop)
+    return replace(memory, guard=guard), verdict
+
+
+def assign(rules: Rules, memory: Memory, round: int, reports: Reports) -> tuple[Memory, Assignment]:
+    settings, strategy, standing = rules.settings, rules.strategy, memory.membership
+    random = rules.random(round, 0)
+    selected = _select(rules, round, reports, random)
+    limits = settings.min_group_size, strategy.max_groups
+    if settings.groups:
+        groups = tuple(tuple(sorted(group)) for group in settings.groups)
+    elif strategy.random_groups:
+        groups = grouping.split([selected[i] for i in random.permutation(len(selected))], *limits)
+    elif standing.still_fits(reports, selected):
+        groups = standing.groups
+    else:
+        groups = grouping.split(sorted(selected, key=lambda name: reports[name].samples), *limits)
+    membership = replace(standing, groups=groups)
+    complete = membership.complete(selected)
+    grouped = {name for group in complete for name in group}
+    left_out = {
+        name: "its group was incomplete" if name in selected else strategy.reason
+        for name in reports
+        if name not in grouped
+    }
+    regrouped = bool(standing.groups) and set(standing.groups) != set(groups)
+    return replace(memory, membership=membership), Assignment(complete, left_out, regrouped)
+
+
+def attend(memory: Memory, uploaded: Collection[str], present: Collection[str]) -> Memory:
+    return replace(memory, membership=memory.membership.after(uploaded, present))
+
+
+def breed(
+    rules: Rules, memory: Memory, round: int, groups: Groups, reports: Reports, last: bool
+) -> tuple[Memory, Brood]:
+    strategy, samples = rules.strategy, influence(reports)
+    weighed = [_weigh(rules.settings, names, reports, samples) for names in groups]
+    number = memory.trained + 1
+    every = rules.settings.evolution.siblings_every
+    siblings = bool(every) and (last or memory.trained % every == 0)
+    pool = Pool(round, tuple(weighed), rules.genes, siblings, rules.random(round, 1))
+    parents = breeding.as_parents(strategy.cross(pool), pool)
+    mutation = Mutation() if last else strategy.mutate(pool, len(parents))
+
+    is_crowded = any(reports[name].crowded for names in groups for name in names)
+    is_unsafe = is_crowded or (strategy.guarded and not memory.guard.trusts_momentum)
+    momentum = 0.0 if last or is_unsafe else strategy.momentum * min(1, number / WARM_UP)
+    lineage = _lineage(memory, weighed, reports) if momentum else np.zeros((len(groups), 0))
+    loudest = max_noise(rules.settings.max_weight)
+    children = breeding.breed(pool, parents, lineage, momentum, mutation, loudest)
+    rows = tuple(map(tuple, parents.mean(1).tolist()))
+    memory = replace(memory, trained=number, bred_in=round, parents=rows)
+    return memory, Brood(weighed, children, momentum)
+
+
+def choose(memory: Memory, reports: Reports) -> tuple[Memory, int | None]:
+    """The final candidate to keep, or None if an earlier round's was clearly better."""
+    leader = leading(reports)
+    guard = memory.guard.after(memory.trained, memory.bred_in, reports, leader)
+    return replace(memory, guard=guard), leader if guard.near_best else None
+
+
+def first_parent(memory: Memory) -> Blend:
+    """The first candidate without momentum or mutation, on the ancestors."""
+    return averaging(np.array(memory.parents[0]))
+
+
+def _select(rules: Rules, round: int, reports: Reports, random: np.random.Generator) -> list[str]:
+    fewest = rules.settings.min_group_size
+    names = set(rules.strategy.select(Population(round, dict(reports), fewest, random)))
+    if unknown := names - reports.keys():
+        raise ConfigError(f"selection returned {unknown.pop()!r}, who is not in the population")
+    names |= reports.keys() & set(rules.settings.exempt)
+    if len(names) < fewest:
+        raise PrivacyError(
+            f"selection kept {len(names)} uploads, and a group needs {fewest} (min_group_size)"
+        )
+    return sorted(names)
+
+
+def _weigh(
+    settings: Settings, names: Sequence[str], reports: Reports, samples: Mapping[str, float]
+) -> Group:
+    weights = privacy.weights({name: reports[name].samples for name in names}, settings)
+    fitness = np.average([reports[name].fitness for name in names], weights=[*weights.values()])
+    return Group(weights, sum(samples[name] for name in names), float(fitness))
+
+
+def _lineage(memory: Memory, groups: Sequence[Group], reports: Reports) -> Floats:
+    """For each group, the mean of the parents behind its members' picks."""
+    behind = np.array(memory.parents)
+    return np.array(
+        [
+            np.average(behind[[reports[n].pick for n in g.weights]], 0, [*g.weights.values()])
+            for g in groups
+        ]
+    )

@@ -1,0 +1,1 @@
+"""What the server asks and computes. It holds no secret key and never imports torch."""

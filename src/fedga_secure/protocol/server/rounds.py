@@ -1,0 +1,164 @@
+"""One round: sites train and report, the selected upload, and the server breeds."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+
+from fedga_secure.errors import QuorumError, bullets
+from fedga_secure.evolution import steps
+from fedga_secure.evolution.population import Report
+from fedga_secure.evolution.steps import Rules
+from fedga_secure.protocol import messages as m
+from fedga_secure.protocol.pedigree import Family
+from fedga_secure.protocol.records import RoundRecord, timed
+from fedga_secure.protocol.server import admission, sums
+from fedga_secure.protocol.server.caller import Call, Caller, Save, Steps, require_quorum
+from fedga_secure.protocol.server.inbox import Inbox
+
+MAX_EMPTY = 5  # rounds in a row that train nothing
+INCOMPLETE = "its group was incomplete"
+
+
+def play(caller: Caller, rules: Rules) -> Steps[None]:
+    progress, round = caller.progress, caller.progress.round + 1
+    if not (trained := (yield from _train(caller, rules, round))):
+        return
+    replies = trained.replies(m.Report)
+    reports = as_reports(caller, replies)
+    memory, verdict = steps.judge(rules, progress.memory, reports)
+    if verdict.new_best is not None:
+        caller.state.keep_as_best(verdict.new_best)
+    progress.memory, assignment = steps.assign(rules, memory, round, reports)
+    record = _draft(round, trained, verdict, assignment)
+
+    # From here on uploads may exist, so the round is never asked for again.
+    interrupted = {n: "the server stopped in mid-round" for g in assignment.groups for n in g}
+    progress.open_round = record.model_copy(update={"left_out": record.left_out | interrupted})
+    yield Save()
+    described = [
+        sums.describe("model", round, trained, {name: replies[name].offer for name in group})
+        for group in assignment.groups
+    ]
+    calls = (call for _, call in described)
+    collected = yield from caller.ask(*calls, round=round, upload=progress.packing)
+    _add(record, collected)
+
+    summed = []
+    for description, _ in described:
+        if uploads := sums.uploads_of(description, collected):
+            with timed(record.seconds, "mix"):
+                summed.append(sums.Summed(description, caller.key.add_up(uploads, caller.spool)))
+        else:
+            record.left_out = dict.fromkeys(description.names, INCOMPLETE) | record.left_out
+    present = reports.keys() - collected.failures().keys()
+    progress.memory = steps.attend(progress.memory, collected.replies(m.Upload), present)
+    if summed:
+        _breed(caller, rules, record, summed, reports, last=bool(verdict.stop))
+    if verdict.stop and (summed or verdict.stop != steps.ALL_DONE):
+        progress.stop, progress.phase = verdict.stop, "assess"
+    yield from close(caller, record)
+    yield from admission.admit(caller, trained)
+    if round - progress.memory.bred_in >= MAX_EMPTY and not progress.stop:
+        reasons = [f"{name}: {why}" for name, why in record.left_out.items()]
+        raise QuorumError(bullets(f"round {round}: no group is complete, time after time", reasons))
+
+
+def close(caller: Caller, record: RoundRecord) -> Steps[None]:
+    caller.progress.round, caller.progress.open_round = record.round, None
+    yield Save(record)
+
+
+def as_reports(caller: Caller, replies: Mapping[str, m.Scored]) -> dict[str, Report]:
+    defined = [each.fitness for each in replies.values() if each.fitness is not None]
+    typical = float(np.mean(defined or [-each.losses[each.pick] for each in replies.values()]))
+    return {
+        name: Report(
+            samples=caller.progress.samples[name],
+            losses=each.losses,
+            pick=each.pick,
+            fitness=typical if each.fitness is None else each.fitness,
+            crowded=isinstance(each, m.Report) and each.crowded,
+        )
+        for name, each in replies.items()
+    }
+
+
+def _train(caller: Caller, rules: Rules, round: int) -> Steps[Inbox | None]:
+    """The first exchange, if enough sites report. Otherwise it is asked again, or the run ends."""
+    progress, members, fewest = caller.progress, caller.members, caller.settings.fewest
+    train = m.Train(family=progress.families["candidates"], margin=rules.strategy.margin)
+    calls = Call(members, train, caller.state.models["candidates"]), admission.invitation(caller)
+    inbox = yield from caller.ask(*calls, round=round)
+    if (count := len(inbox.replies(m.Report))) >= fewest:
+        return inbox
+    yield from admission.admit(caller, inbox)
+    if caller.members != members:  # newcomers, or those who must get the key anew, may be enough
+        return None
+    if progress.memory.trained and count + len(inbox.declined("range")) >= fewest:
+        progress.stop = f"in round {round} the weights outgrew max_weight, or were not finite"
+        progress.phase = "assess"
+        yield Save()
+        return None
+    require_quorum(count, fewest, f"round {round}", inbox.failures())
+    return None
+
+
+def _breed(
+    caller: Caller,
+    rules: Rules,
+    record: RoundRecord,
+    summed: list[sums.Summed],
+    reports: steps.Reports,
+    last: bool,
+) -> None:
+    progress, models = caller.progress, caller.state.models
+    descriptions, totals = [each.description for each in summed], [each.total for each in summed]
+    groups = tuple(tuple(each.names) for each in descriptions)
+    progress.memory, brood = steps.breed(
+        rules, progress.memory, record.round, groups, reports, last
+    )
+    ancestors, described = (models["ancestors"], progress.ancestors) if brood.momentum else ([], [])
+    with timed(record.seconds, "mix"):
+        models["candidates"] = sums.children_of(caller, totals + ancestors, brood.children)
+    progress.families["candidates"] = Family.of([*descriptions, *described], brood.children)
+    models["ancestors"], progress.ancestors = totals, [*descriptions]
+    record.groups, record.momentum = [group.weights for group in brood.groups], brood.momentum
+    record.capped = any(w != progress.samples[n] for g in record.groups for n, w in g.items())
+
+
+def _draft(
+    round: int, trained: Inbox, verdict: steps.Verdict, assignment: steps.Assignment
+) -> RoundRecord:
+    replies = trained.replies(m.Report)
+    record = RoundRecord(
+        round=round,
+        mean_fitness=verdict.mean_fitness,
+        held_out_loss=verdict.held_out_loss,
+        bytes_up=0,
+        bytes_down=0,
+        candidates=len(next(iter(replies.values())).losses),
+        momentum=0,
+        fitness={name: report.fitness for name, report in replies.items()},
+        losses={name: report.losses for name, report in replies.items()},
+        picks={name: report.pick for name, report in replies.items()},
+        groups=[],
+        regrouped=assignment.regrouped,
+        left_out=dict.fromkeys(trained.replies(m.Hello), "joining") | assignment.left_out,
+        refused=[],
+        seconds=dict.fromkeys(("decrypt", "score", "train", "encrypt", "mix"), 0),
+    )
+    _add(record, trained)
+    return record
+
+
+def _add(record: RoundRecord, inbox: Inbox) -> None:
+    """Take an exchange's bytes, times and failures into the round's record."""
+    up, down = inbox.traffic()
+    record.bytes_up, record.bytes_down = record.bytes_up + up, record.bytes_down + down
+    record.left_out |= inbox.failures()
+    record.refused += [f"{name}: {why}" for name, why in inbox.refused.items()]
+    seconds = Counter(record.seconds)
+    for received in inbox.received.values():
+        seconds.update(getattr(received.body, "seconds", {}))
+    record.seconds = {stage: round(took, 5) for stage, took in seconds.items()}

@@ -1,0 +1,89 @@
+"""Opening what the server sends: nothing is decrypted without its pedigree, and its check."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import nn
+
+from fedga_secure.errors import RefusedError
+from fedga_secure.genome.flat import Flat
+from fedga_secure.genome.layout import Layout
+from fedga_secure.genome.model import Genome
+from fedga_secure.keys.run_key import RunSecrets
+from fedga_secure.protocol.pedigree import Family, GroupSum, Purpose, Scope
+from fedga_secure.protocol.tallies import Sums
+from fedga_secure.schemes.genes import Pedigree
+from fedga_secure.schemes.packing import Packing
+from fedga_secure.schemes.secret_key import Key
+from fedga_secure.schemes.wire import EncryptedModel, Form
+from fedga_secure.settings.run import Settings
+from fedga_secure.storage import Blob
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """An encrypted model whose pedigree meets this site's settings."""
+
+    key: Key
+    encrypted: EncryptedModel
+    pedigree: Pedigree
+
+    @property
+    def blob(self) -> Blob:
+        return self.encrypted.blob
+
+    def load(self, into: Flat) -> None:
+        """Exact, so only for a model that stays within the run."""
+        self.key.open(self.encrypted, self.pedigree, into)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The run's result, still encrypted."""
+
+    model: Candidate
+    pick: Candidate
+    rounds: int
+    bred_in: int  # the round that bred the model
+    finished: bool  # or else it is the best, or the last, of a run that could not go on
+    evaluation: tuple[Sums, ...] = ()
+    evaluators: tuple[str, ...] = ()  # the sites whose tallies are in those sums
+
+    def release(self, candidate: Candidate, into: nn.Module) -> nn.Module:
+        """The only way out of a run for a model: with release noise."""
+        key, genome = candidate.key, Genome(into, workspace=True)
+        key.open(candidate.encrypted, candidate.pedigree, genome, key.release_sigma(self.rounds))
+        return into.eval()
+
+
+class Opener:
+    def __init__(self, run: str, secrets: RunSecrets, settings: Settings, layout: Layout) -> None:
+        self._key, self._packing = secrets.key, Packing.in_run(layout, secrets.capacity)
+        self.scope = Scope(run, secrets.key.info.fingerprint, settings)
+
+    def candidates(self, families: Sequence[Family], blobs: Sequence[Blob]) -> list[Candidate]:
+        genes = self._packing.layout.weight_genes
+        pedigrees = [each for family in families for each in family.checked(self.scope, genes)]
+        if len(pedigrees) != len(blobs):
+            raise RefusedError("the models do not match their pedigrees")
+        models = [self._child(blob, self._packing) for blob in blobs]
+        return [Candidate(self._key, *pair) for pair in zip(models, pedigrees, strict=True)]
+
+    def sums(
+        self, purpose: Purpose, totals: Sequence[GroupSum], blobs: Sequence[Blob], first: int = 0
+    ) -> tuple[Sums, ...]:
+        """Those of consecutive stages."""
+        if [total.round for total in totals] != [*range(first, first + len(blobs))]:
+            raise RefusedError("the sums are not those of the stages so far")
+        for total in totals:
+            total.check(purpose, self.scope.settings)
+        return tuple(
+            self._key.open_tally(self._child(blob, each.tally_packing()), self.scope.source(each))
+            for each, blob in zip(totals, blobs, strict=True)
+        )
+
+    def _child(self, blob: Blob, packing: Packing) -> EncryptedModel:
+        model = EncryptedModel(blob)
+        if model.header != self._key.server_key().header(Form.CHILD, packing):
+            raise RefusedError("a model is for another key, architecture or use")
+        return model

@@ -1,0 +1,268 @@
+"""A participant: checks that a request is signed, fresh and in order, and answers it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+
+from fedga_secure.errors import (
+    CorruptionError,
+    DataError,
+    MismatchError,
+    RefusedError,
+    StorageError,
+    bullets,
+)
+from fedga_secure.keys.identity import Identity
+from fedga_secure.protocol import messages as m
+from fedga_secure.protocol import modes
+from fedga_secure.protocol.agreement import Agreement
+from fedga_secure.protocol.envelope import Envelope, Packet, digest_of, verify
+from fedga_secure.protocol.exchanges import EXCHANGES
+from fedga_secure.protocol.learner import Learner
+from fedga_secure.protocol.pedigree import MAX_SAMPLES, Purpose
+from fedga_secure.protocol.site import counting
+from fedga_secure.protocol.site.dealing import Dealing
+from fedga_secure.protocol.site.journal import Entry, Journal
+from fedga_secure.protocol.site.objections import Misfit, ModelGone, problem_of
+from fedga_secure.protocol.site.opening import Opener, Outcome
+from fedga_secure.protocol.site.training import Picker
+from fedga_secure.protocol.site.uploading import Asked, Contribution, Uploading
+from fedga_secure.protocol.site.workspace import Workspace
+from fedga_secure.protocol.tallies import Evaluating, Pooling, Tally
+from fedga_secure.schemes.wire import EncryptedModel
+from fedga_secure.settings.run import differences
+from fedga_secure.storage import Blob
+
+_TRIES = 3  # rounds in which a learner may raise, if it has never worked
+Replied = tuple[m.Reply, Sequence[EncryptedModel]]
+
+
+@dataclass(frozen=True)
+class Answer:
+    packet: Packet
+    reply: Envelope
+    error: Exception | None = None  # why the packet is a Decline; never leaves this machine
+
+
+class Participant:
+    def __init__(
+        self,
+        identity: Identity,
+        agreement: Agreement,
+        learner: Learner,
+        workspace: Workspace,
+        journal: Journal | None = None,
+    ) -> None:
+        if agreement.roster.member(identity.name) != identity.public:
+            raise RefusedError(f"the roster has another key for {identity.name!r}")
+        if not 1 <= learner.samples <= MAX_SAMPLES:
+            raise DataError(f"{identity.name} has {learner.samples} samples to train on")
+        self._identity, self._agreement, self._workspace = identity, agreement, workspace
+        self._learner, self._samples = learner, int(learner.samples)
+        self.journal = journal = journal or Journal()
+        self._dealing = Dealing(identity, agreement, workspace, journal)
+        self._uploading = Uploading(identity, agreement, workspace, journal)
+        self._picker = Picker(identity.name, agreement.settings, learner, workspace)
+        self._last: Envelope | None = None
+        self._runs_left: set[str] = set()
+        self._prepared: str | None = None  # the run whose statistics the learner has
+        self._held: dict[str, Blob] = {}  # the latest attachments, by digest
+        self._round, self._failures, self._has_trained = 0, 0, False
+        self.outcome: Outcome | None = None  # of the latest Finish or Suspend
+
+    @property
+    def blobs(self) -> list[Blob]:
+        """Those that must stay on disk."""
+        delivered = [self.outcome.model, self.outcome.pick] if self.outcome else []
+        models = filter(None, [self._picker.verified, *delivered])
+        return [*self._held.values(), *(model.blob for model in models)]
+
+    @property
+    def is_broken(self) -> bool:
+        """Its learner has never done anything but raise."""
+        return not self._has_trained and self._failures >= min(
+            _TRIES, self._agreement.settings.rounds
+        )
+
+    def salvage(self) -> Outcome | None:
+        """The last model that passed its check here, for when the run ends without a delivery."""
+        if not (last := self._picker.verified):
+            return None
+        return Outcome(last, last, self._round, max(0, self._round - 1), finished=False)
+
+    def answer(self, packet: Packet) -> Answer:
+        """Raises RefusedError for a packet that deserves no reply; other failures are declined."""
+        request = verify(packet.head, self._agreement.roster.server)
+        self._check_fresh(request)
+        # At the closing, the server leaves out what it has just sent.
+        listed = zip(packet.blobs, request.attachments, strict=False)
+        blobs = [blob if blob.size else self._held.get(signed[1], blob) for blob, signed in listed]
+        if is_whole := all(blob.size for blob in blobs):
+            request.check_attachments([*blobs, *packet.blobs[len(blobs) :]])
+        self.journal.note(Entry(run=request.run, event="request", exchange=request.exchange))
+        before, self._last = self._last, request
+        if before and before.run != request.run:
+            self._runs_left.add(before.run)
+        if not isinstance(request.body, m.Collect):
+            self._uploading.withdraw()
+
+        body: m.Reply
+        attached: Sequence[EncryptedModel] = ()
+        failure = None
+        try:
+            self._check_allowed(request, before)
+            if not is_whole:
+                raise ModelGone("the server must send the model again")
+            self._held = {blob.digest: blob for blob in blobs} or self._held
+            asked = Asked(request.run, request.exchange, digest_of(packet.head))
+            body, attached = self._handle(request, asked, blobs)
+        except StorageError:
+            raise
+        except Exception as error:
+            failure, body = error, m.Decline(problem=problem_of(error))
+            if isinstance(error, CorruptionError):
+                self._retire(request.run)
+            if body.problem == "failed" and isinstance(request.body, m.Train):
+                self._failures += 1
+        reply = request.answer(body, self._agreement)
+        return Answer(reply.sign(self._identity, [each.blob for each in attached]), reply, failure)
+
+    def _check_fresh(self, request: Envelope) -> None:
+        if type(request.body) not in EXCHANGES:
+            raise RefusedError(f"a {request.body.kind} message is no request")
+        if request.run in self._runs_left:
+            raise RefusedError("the request is replayed from an earlier run")
+        if request.exchange <= self.journal.of(request.run).exchange:
+            raise RefusedError("the request is replayed or repeated")
+
+    def _check_allowed(self, request: Envelope, before: Envelope | None) -> None:
+        past, follows = self.journal.of(request.run), EXCHANGES[type(request.body)].follows
+        if past.retired:
+            raise CorruptionError("this run's key was retired after a failed check")
+        if request.agreement != self._agreement.digest:
+            found = ["the settings or the roster were changed during the run"]
+            if isinstance(request.body, m.Invite):
+                found = differences(self._agreement.terms, request.body.terms, "at the server")
+            raise MismatchError(bullets("the server's settings differ from this site's", found))
+        if (joined := past.samples.get(self._identity.name, self._samples)) != self._samples:
+            raise Misfit(
+                "data",
+                f"this site joined the run with {joined:,} samples, which fixed its weight, and "
+                f"now has {self._samples:,}. Go on with the same data, or start a new run",
+            )
+        if follows and not (before and before.run == request.run and type(before.body) in follows):
+            raise RefusedError(f"a {request.body.kind} message is not expected now")
+
+    def _handle(self, request: Envelope, asked: Asked, blobs: list[Blob]) -> Replied:
+        match body := request.body:
+            case m.Invite():
+                return self._hello(body), ()
+            case m.Deal():
+                return self._dealing.deal(request, body, blobs)
+            case m.Grant():
+                self._dealing.accept(request, body, self._samples)
+            case m.Pool():
+                return self._pool(asked, body, blobs), ()
+            case m.Train():
+                return self._train(asked, request.round, body, blobs), ()
+            case m.Collect():
+                return self._uploading.upload(asked.run, body, self._dealing.secrets(asked.run))
+            case m.Assess():
+                candidates = self._opener(asked.run).candidates([body.family], blobs)
+                return m.Scores(**self._picker.assess(candidates, body.margin)), ()
+            case m.Evaluate():
+                return self._evaluate(asked, body, blobs), ()
+            case m.Finish() | m.Suspend():
+                self._take_delivery(request, body, blobs)
+            case m.Close():  # the driver forgets the key, once the model is safely stored
+                self.journal.note(Entry(run=asked.run, event="closed"))
+            case m.Retire():
+                raise CorruptionError("another site saw a model fail its check; the key is retired")
+        return m.Ready(), ()
+
+    def _hello(self, invite: m.Invite) -> m.Hello:
+        old, theirs = self._workspace.old_key, invite.model
+        start = old.info.fingerprint if old else self._workspace.start
+        own = m.Shape(**asdict(self._picker.genome.layout), start=start)
+        if theirs and theirs.start != own.start:
+            raise Misfit(
+                "start",
+                "the others begin from another earlier run than this site: all or none must give "
+                "the same --start-from, or --resume if the run was begun by release 0.1",
+            )
+        if theirs and theirs != own:
+            raise Misfit(
+                "architecture",
+                "this site's model has another architecture than the others': its tensors' names "
+                f"or shapes differ ({own.layout.values:,} values against {theirs.layout.values:,})",
+            )
+        return m.Hello(mailbox=self._dealing.open_mailbox(), model=own, samples=self._samples)
+
+    def _pool(self, asked: Asked, pool: m.Pool, blobs: list[Blob]) -> m.Reply:
+        secrets = self._dealing.secrets(asked.run)
+        if pool.last and pool.stage == len(secrets.pooled) + 1:
+            opener = self._opener(asked.run, prepared=False)
+            sums = opener.sums("pool", [pool.last], blobs, first=pool.stage - 1)
+            secrets = replace(secrets, pooled=secrets.pooled + sums)
+            self._workspace.vault.put(asked.run, secrets)
+        if pool.stage > len(secrets.pooled):
+            raise RefusedError("a stage of the statistics was skipped")
+        if not isinstance(self._learner, Pooling):
+            return m.Ready()
+        return self._count(
+            asked, "pool", pool.stage, self._learner.tally(secrets.pooled[: pool.stage])
+        )
+
+    def _train(self, asked: Asked, round: int, train: m.Train, blobs: list[Blob]) -> m.Report:
+        if round <= self.journal.of(asked.run).uploaded_round:
+            raise RefusedError(f"this site has already uploaded for round {round}")
+        candidates = self._opener(asked.run).candidates([train.family], blobs)
+        report, weights = self._picker.train(candidates, train.margin, round)
+        self._round, self._has_trained = round, True
+        contribution = Contribution("model", round, weights, self._picker.genome.layout)
+        return m.Report(**report, offer=self._uploading.offer(asked, self._samples, contribution))
+
+    def _evaluate(self, asked: Asked, evaluate: m.Evaluate, blobs: list[Blob]) -> m.Reply:
+        if not isinstance(self._learner, Evaluating):
+            return m.Ready()
+        opener = self._opener(asked.run)
+        sums = opener.sums("evaluation", evaluate.sums, blobs[1:])
+        self._picker.load(*opener.candidates([evaluate.model], blobs[:1]))
+        with modes.evaluating(model := self._workspace.model):
+            return self._count(asked, "evaluation", len(sums), self._learner.evaluate(model, sums))
+
+    def _count(self, asked: Asked, purpose: Purpose, stage: int, tally: Tally | None) -> m.Reply:
+        if tally is None:
+            return m.Ready()
+        contribution, shape = counting.contribution(purpose, stage, tally)
+        return m.Counted(
+            offer=self._uploading.offer(asked, self._samples, contribution), shape=shape
+        )
+
+    def _take_delivery(self, request: Envelope, delivery: m.Delivery, blobs: list[Blob]) -> None:
+        opener, count = self._opener(request.run), len(delivery.models)
+        models = opener.candidates(delivery.models, blobs[:count])
+        for model in reversed(models):  # a failed check must be known before the server is told
+            self._picker.load(model)
+        self.outcome = Outcome(
+            model=models[0],
+            pick=models[-1],
+            rounds=max(request.round, self._round),
+            bred_in=delivery.bred_in,
+            finished=isinstance(delivery, m.Finish),
+            evaluation=opener.sums("evaluation", delivery.sums, blobs[count:]),
+            evaluators=tuple(delivery.sums[0].names) if delivery.sums else (),
+        )
+
+    def _opener(self, run: str, *, prepared: bool = True) -> Opener:
+        secrets = self._dealing.secrets(run)
+        if prepared and self._prepared != run and isinstance(self._learner, Pooling):
+            if self._learner.tally(secrets.pooled):
+                raise RefusedError("the statistics have not been pooled")
+            self._learner.prepare(secrets.pooled)
+            self._prepared = run
+        return Opener(run, secrets, self._agreement.settings, self._picker.genome.layout)
+
+    def _retire(self, run: str) -> None:
+        """Passes are free, but each failure teaches the server about the secret checks."""
+        self.journal.note(Entry(run=run, event="retired"))
+        self._workspace.vault.forget(run)

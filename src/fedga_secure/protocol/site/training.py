@@ -1,0 +1,111 @@
+"""A site's work in one round: score the candidates, pick one, and train it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from fedga_secure.errors import RangeError
+from fedga_secure.evolution.strategies import strategy_for
+from fedga_secure.genome.model import Genome
+from fedga_secure.genome.shelf import Copy
+from fedga_secure.protocol.learner import Learner, Score
+from fedga_secure.protocol.messages import MAX_SCORE, Seconds
+from fedga_secure.protocol.records import timed
+from fedga_secure.protocol.site.opening import Candidate
+from fedga_secure.protocol.site.workspace import Workspace
+from fedga_secure.protocol.workbench import Workbench
+from fedga_secure.settings.run import Settings
+
+# The share of the room up to max_weight that momentum may use. The rest is for training itself.
+_MOMENTUMS_ROOM = 0.25
+
+
+class Trained(NamedTuple):
+    report: dict[str, Any]  # the fields of a Report
+    weights: Copy
+
+
+class Picker:
+    """The model is only a workspace, so a round depends on nothing but its request."""
+
+    def __init__(
+        self, name: str, settings: Settings, learner: Learner, workspace: Workspace
+    ) -> None:
+        self._name, self._settings, self._shelf = name, settings, workspace.shelf
+        self._mode = strategy_for(settings).pick
+        self._bench = Workbench(name, settings.seed, learner, workspace.model)
+        self.genome = Genome(workspace.model, workspace=True)
+        largest = self.genome.check(settings.max_weight)
+        self._crowded_from = largest + _MOMENTUMS_ROOM * (settings.max_weight - largest)
+        self._seconds: Seconds = {}
+        self.verified: Candidate | None = None  # the last that passed its check
+
+    def assess(self, candidates: Sequence[Candidate], margin: float) -> dict[str, Any]:
+        """The fields of a Scores."""
+        self._seconds = {}
+        scores = self._score_each(candidates)
+        pick = _pick(scores, margin)
+        return self._report(scores, pick, scores[pick])
+
+    def train(self, candidates: Sequence[Candidate], margin: float, round: int) -> Trained:
+        self._seconds = {}
+        trains_each = self._mode == "after_training"
+        scores = self._score_each(candidates, round if trains_each else None)
+        pick = _pick(scores, margin)
+        if pick:  # training is repeatable, so the best need not be kept in memory
+            self.load(candidates[pick])
+        # Even without training, the first population has to come from somewhere.
+        trains_pick = self._mode == "before_training" or round == 1
+        final = scores[pick]
+        if bool(pick) if trains_each else trains_pick:
+            self._train(round)
+            final = self._score()
+        is_crowded = self.genome.check(self._settings.max_weight) > self._crowded_from
+        if not math.isfinite(final.loss):
+            raise RangeError("the held-out loss is not finite (NaN or infinity)")
+        report = self._report(scores, pick, final) | {"crowded": is_crowded}
+        return Trained(report, self._shelf.put((self._name, "trained"), self.genome))
+
+    def load(self, candidate: Candidate) -> None:
+        with timed(self._seconds, "decrypt"):
+            candidate.load(self.genome)
+        self.verified = candidate
+
+    def _score_each(
+        self, candidates: Sequence[Candidate], train_in: int | None = None
+    ) -> list[Score]:
+        """Backwards, so that the usual pick is the one left in the model."""
+        scores = []
+        for candidate in reversed(candidates):
+            self.load(candidate)
+            if train_in:
+                self._train(train_in)
+            scores.append(self._score())
+        return scores[::-1]
+
+    def _train(self, round: int) -> None:
+        with timed(self._seconds, "train"):
+            self._bench.train(round)
+
+    def _score(self) -> Score:
+        with timed(self._seconds, "score"):
+            return self._bench.score()
+
+    def _report(self, scores: list[Score], pick: int, final: Score) -> dict[str, Any]:
+        return {
+            "losses": tuple(rounded(score.loss) for score in scores),
+            "pick": pick,
+            "fitness": None if math.isnan(final.fitness) else rounded(final.fitness),
+            "seconds": self._seconds,
+        }
+
+
+def _pick(scores: list[Score], margin: float) -> int:
+    losses = [min(MAX_SCORE, score.loss) for score in scores]  # NaN counts as the worst
+    best = losses.index(min(losses))
+    return best if losses[best] < losses[0] - margin * abs(losses[0]) else 0
+
+
+def rounded(value: float) -> float:
+    """An exact function of a decryption would tell the server about the key."""
+    return float(f"{max(-MAX_SCORE, min(MAX_SCORE, value)):.4g}")

@@ -1,0 +1,141 @@
+"""The only way for a site's values to leave it: masked, within a group that it has checked.
+
+An offer makes a ticket for one request. The Collect that follows uses the ticket up, whether or not
+it is accepted.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+
+from fedga_secure.errors import RefusedError
+from fedga_secure.genome.flat import Readable
+from fedga_secure.genome.layout import Layout
+from fedga_secure.keys.identity import Identity
+from fedga_secure.keys.run_key import RunSecrets
+from fedga_secure.protocol import messages as m
+from fedga_secure.protocol import tickets
+from fedga_secure.protocol.agreement import Agreement
+from fedga_secure.protocol.pedigree import GroupSum, Member, Purpose, Scope, TallyShape
+from fedga_secure.protocol.records import timed
+from fedga_secure.protocol.site.journal import Entry, Journal
+from fedga_secure.protocol.site.objections import Misfit
+from fedga_secure.protocol.site.workspace import Workspace
+from fedga_secure.schemes.packing import Packing
+from fedga_secure.schemes.wire import EncryptedModel, Form, model_size
+
+
+class Asked(NamedTuple):
+    """The request that an offer answers."""
+
+    run: str
+    exchange: int
+    digest: bytes
+
+
+@dataclass(frozen=True)
+class Contribution:
+    purpose: Purpose
+    round: int  # or a tally's stage
+    values: Readable
+    shape: Layout | TallyShape
+    mark: str | None = None  # a hash that tells the same statistics again
+
+
+class _Pending(NamedTuple):
+    asked: Asked
+    contribution: Contribution
+    private: X25519PrivateKey
+    member: Member
+
+
+class Uploading:
+    def __init__(
+        self, identity: Identity, agreement: Agreement, workspace: Workspace, journal: Journal
+    ) -> None:
+        self._identity, self._agreement = identity, agreement
+        self._workspace, self._journal = workspace, journal
+        self._pending: _Pending | None = None
+
+    def offer(self, asked: Asked, samples: int, contribution: Contribution) -> m.Offer:
+        private = X25519PrivateKey.generate()
+        member = Member(self._identity.name, samples, private.public_key().public_bytes_raw())
+        self._pending = _Pending(asked, contribution, private, member)
+        signature = self._identity.sign(tickets.statement(asked.digest, member))
+        return m.Offer(ticket=member.ticket, samples=samples, signature=signature)
+
+    def withdraw(self) -> None:
+        self._pending = None
+
+    def upload(
+        self, run: str, collect: m.Collect, secrets: RunSecrets
+    ) -> tuple[m.Upload, list[EncryptedModel]]:
+        pending, self._pending = self._pending, None
+        if not pending or pending.asked.run != run:
+            raise RefusedError("this site has no ticket open, and never uploads twice")
+        asked, contribution, private, own = pending
+        shape, settings = contribution.shape, self._agreement.settings
+        total = GroupSum(
+            purpose=contribution.purpose,
+            round=contribution.round,
+            exchange=asked.exchange,
+            request=asked.digest,
+            members=tuple(member for member, _ in collect.group),
+            tally=shape if isinstance(shape, TallyShape) else None,
+        )
+        total.check(contribution.purpose, settings)
+        self._check_members(collect, asked, own)
+        self._check_against_journal(run, total, contribution.mark)
+        if isinstance(shape, TallyShape):
+            packing = total.tally_packing()
+        elif len(total.members) <= secrets.capacity:
+            packing = Packing.in_run(shape, secrets.capacity)
+        else:
+            raise RefusedError("the group is larger than the run has room for")
+        seat = tickets.seat(
+            private, own.name, total, Scope(run, secrets.key.info.fingerprint, settings)
+        )
+        self._journal.note(
+            Entry(
+                run=run,
+                event="upload",
+                purpose=total.purpose,
+                round=total.round,
+                group={name: samples for name, samples, _ in total.members},
+                size=model_size(settings.scheme, Form.UPLOAD, packing),
+                tally=contribution.mark,
+            )
+        )
+        seconds: m.Seconds = {}
+        with timed(seconds, "encrypt"):
+            upload = secrets.key.upload(contribution.values, packing, seat, self._workspace.spool)
+        return m.Upload(seconds=seconds), [upload]
+
+    def _check_members(self, collect: m.Collect, asked: Asked, own: Member) -> None:
+        if own not in (member for member, _ in collect.group):
+            raise RefusedError("the group does not list this site's ticket")
+        for member, signature in collect.group:
+            signer = self._agreement.roster.member(member.name)
+            if not tickets.is_signed(signer, asked.digest, member, signature):
+                raise RefusedError(f"the ticket of {member.name!r} was not signed for this request")
+
+    def _check_against_journal(self, run: str, total: GroupSum, mark: str | None) -> None:
+        """Two sums that differ in one member, or in one member's share, give that member away."""
+        past, names = self._journal.of(run), set(total.names)
+        for name, samples, _ in total.members:
+            if past.samples.get(name, samples) != samples:
+                raise RefusedError(f"the sample count of {name!r} has changed during the run")
+        if total.purpose == "model":
+            if total.round <= past.uploaded_round:
+                raise RefusedError(f"this site has already uploaded for round {total.round}")
+        elif past.partners.get(total.purpose, names) != names:
+            raise RefusedError("this run's statistics were summed with other sites")
+        earlier = self._journal.founders.get(mark or "", names)
+        if earlier != names and not self._workspace.pool_again:
+            raise Misfit(
+                "founders",
+                f"this site pooled the same statistics with {', '.join(sorted(earlier))} before, "
+                f"and is now asked to with {', '.join(sorted(names))}. The two sums would give "
+                "away those who differ; if they all accept that, use --pool-again",
+            )

@@ -1,0 +1,26 @@
+"""What a site works with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from torch import nn
+
+from fedga_secure.genome.shelf import Shelf
+from fedga_secure.keys.run_key import Vault
+from fedga_secure.schemes.secret_key import Key
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """In a local run, all sites share one."""
+
+    model: nn.Module  # overwritten in every round
+    initial: Callable[[], nn.Module]  # the untrained model, should this site be the dealer
+    vault: Vault
+    spool: Path | None = None
+    shelf: Shelf = field(default_factory=Shelf)
+    start: str = ""  # names the earlier run that this one begins from
+    # The two things that only the site's operator can allow:
+    old_key: Key | None = None  # opening the model of a version 1 checkpoint, with that run's key
+    pool_again: bool = False  # pooling the same statistics with other sites than before
