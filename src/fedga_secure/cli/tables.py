@@ -74,12 +74,13 @@ def predict(
     """Apply a run's preprocessing and model to new rows."""
     from fedga_secure.config.data import Spelling
     from fedga_secure.data.predict import predict
+    from fedga_secure.data.remembered import recall
     from fedga_secure.storage import write_file
 
     if out:
         _refuse_existing(out)
-    spelling = Spelling(**o.spelling(encoding, decimal, date_order, sheet, missing, header, recode))
-    text, notes = predict(run, file, spelling, keep or [], code)
+    given = o.spelling(encoding, decimal, date_order, sheet, missing, header, recode)
+    text, notes = predict(run, file, Spelling(**recall(run, given)), keep or [], code)
     terminal.warn(*notes)
     if out:  # the byte-order mark tells Excel that it is UTF-8
         write_file(out, text.encode("utf-8" if text.isascii() else "utf-8-sig"), replace=False)

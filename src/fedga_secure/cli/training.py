@@ -127,6 +127,7 @@ def run(
         terminal.warn(f"{out} has no checkpoint, so this run starts from round 1.")
     settings = load_config(config, changes, earlier)
 
+    from fedga_secure.data.remembered import remember
     from fedga_secure.runtime.config_job import from_config
     from fedga_secure.runtime.local import LocalRun, Output
 
@@ -137,9 +138,11 @@ def run(
     terminal.say(f"{settings.strategy} under {settings.scheme}, {len(job.learners)} participants")
     terminal.say(*local.notes)
     terminal.warn(*local.warnings)
-    output = Output(out, resume, keys, {remembered.name: settings.model_dump_json()})
+    as_given = settings.changed(folder=settings.folder).model_dump_json(exclude_unset=True)
+    output = Output(out, resume, keys, {remembered.name: as_given})
     with resumable(out), terminal.progress(settings.rounds) as update:
         result = local.run(output, lambda record: update(record.round, status(record)))
+    remember(out, settings.data)
     terminal.facts([*result.summary.facts(), ("Model, report", str(out))])
 
 

@@ -1,5 +1,6 @@
 """Where the data is, how it is written, and what its columns are."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -26,7 +27,15 @@ class Schema(Section):
     dates: tuple[str, ...] = ()
     categories: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     hashed: dict[str, Annotated[int, Field(ge=2, le=MAX_BUCKETS)]] = Field(default_factory=dict)
+    units: dict[str, str] = Field(default_factory=dict)  # of numbers whose cells name one
     shape: tuple[PositiveInt, ...] = ()  # of one sample, for arrays instead of tables
+
+    @model_validator(mode="after")
+    def _each_column_once(self) -> Self:
+        names = Counter(name.casefold() for name in self.features)
+        if twice := [name for name, count in names.items() if count > 1]:
+            raise ValueError(f"{twice[0]!r} is listed twice")
+        return self
 
     @property
     def codes(self) -> dict[str, int]:

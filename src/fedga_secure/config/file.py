@@ -17,6 +17,8 @@ from fedga_secure.errors import ConfigError
 from fedga_secure.settings.run import MAX_PARTICIPANTS, Settings, flatten
 from fedga_secure.storage import read_file
 
+_SIZED = {"lr", "batch_size", "local_steps", "weight_decay", "optimizer", "holdout"}
+
 
 class Config(Settings):
     participants: int | None = Field(None, ge=1, le=MAX_PARTICIPANTS)
@@ -47,7 +49,10 @@ class Config(Settings):
         agreed = {*Settings.model_fields, "model", "columns"}
         data = {"target", "event", "positive", "class_weights", "factory"}
         include: dict[str, Any] = dict.fromkeys(agreed, True) | {"data": data}
-        return without_labels(flatten(self.model_dump(mode="json", include=include)))
+        terms = flatten(self.model_dump(mode="json", include=include))
+        if not self.data.factory:  # these follow the data's size, unless they are set
+            terms |= {f"training.{name}": None for name in _SIZED - self.training.model_fields_set}
+        return without_labels(terms)
 
     def at_site(self, name: str, path: Path | None) -> Self:
         """The config as one site of a federation uses it: with its own data alone."""
@@ -90,12 +95,12 @@ def read_toml(path: Path) -> tomlkit.TOMLDocument:
         raise ConfigError(f"{path} is not valid UTF-8 TOML: {error}") from None
 
 
-def _merged(stated: Any, added: dict[str, Any]) -> Any:
+def merged(stated: Any, added: dict[str, Any]) -> Any:
     """A site's own recoding adds to the config's."""
     if not isinstance(stated, dict):
         return added
     return stated | {
-        key: _merged(stated.get(key), value) if isinstance(value, dict) else value
+        key: merged(stated.get(key), value) if isinstance(value, dict) else value
         for key, value in added.items()
     }
 
@@ -112,7 +117,7 @@ def load_config(
         section, _, key = name.rpartition(".")
         table = tree.setdefault(section, {}) if section else tree
         if name == "data.recode" and value and isinstance(table, dict):
-            value = _merged(table.get(key), value)
+            value = merged(table.get(key), value)
         if value is not None and isinstance(table, dict):
             table[key] = value.resolve() if isinstance(value, Path) else value
             if name == "data.path":

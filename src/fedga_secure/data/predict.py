@@ -2,17 +2,24 @@
 
 import csv
 import io
+from collections.abc import Iterable
 from pathlib import Path
 
-from fedga_secure.config.data import Spelling
+import numpy as np
+from numpy.typing import NDArray
+
+from fedga_secure.config.data import Schema, Spelling
 from fedga_secure.data import arrays, cells, preprocessing
+from fedga_secure.data.encoder import Encoder
 from fedga_secure.data.preprocessing import Preprocessing
 from fedga_secure.data.readers import read_table
-from fedga_secure.data.rows import Encoder
+from fedga_secure.data.rows import Rows
 from fedga_secure.errors import ConfigError, DataError, FormatError, bullets
 from fedga_secure.learning import models
 from fedga_secure.records import parse
 from fedga_secure.storage import read_file
+
+Columns = list[tuple[str, Iterable[str]]]
 
 
 def predict(
@@ -22,21 +29,8 @@ def predict(
     if not (stored := run / preprocessing.FILE).exists():
         raise DataError(f"{run} is not a finished run on data files: it has no {stored.name}")
     scaling = parse(Preprocessing, read_file(stored, "the preprocessing"), str(stored))
-    schema, encoder = scaling.columns, Encoder(scaling.columns)
-    if bool(schema.shape) != arrays.holds_arrays(file):
-        kind = "arrays (npz or IDX)" if schema.shape else "a table"
-        raise DataError(f"the model was trained on {kind}, and {file} is not that")
-    if schema.shape:
-        data, test = arrays.read_arrays(file, None)
-        x = arrays.check_shape(test or data, schema)
-        columns = [("row", [str(number) for number in range(1, len(x) + 1)])]
-    else:
-        table = read_table(file, schema.features, spelling)
-        x = encoder.features(table, strict=False)
-        if encoder.problems:
-            raise DataError(bullets("the file does not fit the model", encoder.problems))
-        columns = [("row", [*map(str, table.row_numbers)]), *((n, [*table.text(n)]) for n in keep)]
-
+    schema = scaling.columns
+    rows, columns, notes = _read(file, schema, spelling, keep)
     if (factory := scaling.model.factory) and not _is_local(factory, code):
         raise ConfigError(f"the model is built by {factory}; give its module's folder with --code")
     shape, outputs = preprocessing.input_shape(schema), len(schema.classes) or 1
@@ -45,17 +39,70 @@ def predict(
         model.load_state_dict(models.read_tensors(run / "model.safetensors"))
     except RuntimeError as error:
         raise FormatError(f"the model file does not fit the model: {error}") from None
-    predicted = scaling.predict(model, x)
+    predicted = scaling.predict(model, rows.x)
     if schema.classes:
         columns.append(("prediction", [schema.classes[k] for k in predicted.argmax(1)]))
         for label, chances in zip(schema.classes, predicted.T, strict=True):
             columns.append((f"probability_{label}", [f"{chance:.6f}" for chance in chances]))
     else:
         columns.append(("prediction", [f"{value:.7g}" for value in predicted]))
+    if not schema.shape:
+        warnings = _warnings(schema, rows, _far_outside(scaling, rows))
+        columns.append(("warning", warnings))
+        if marked := sum(map(bool, warnings)):
+            notes.append(f"{marked} of {len(rows)} predictions are doubtful: see their warning.")
+    return _csv(columns), notes
+
+
+def _far_outside(scaling: Preprocessing, rows: Rows) -> NDArray[np.bool_]:
+    return np.asarray(abs(rows.numbers - scaling.means) > np.multiply(scaling.scales, 10))
+
+
+def _read(
+    file: Path, schema: Schema, spelling: Spelling, keep: list[str]
+) -> tuple[Rows, Columns, list[str]]:
+    """The rows, the output's first columns, and notes."""
+    if bool(schema.shape) != arrays.holds_arrays(file):
+        kind = "arrays (npz or IDX)" if schema.shape else "a table"
+        raise DataError(f"the model was trained on {kind}, and {file} is not that")
+    if schema.shape:
+        data, test = arrays.read_arrays(file, None)
+        rows = arrays.unlabelled(test or data, schema)
+        return rows, [("row", map(str, range(1, len(rows) + 1)))], []
+    table, encoder = read_table(file, schema.features, spelling), Encoder(schema)
+    rows = encoder.unlabelled(table)
+    if encoder.problems:
+        raise DataError(bullets("the file does not fit the model", encoder.problems))
+    columns: Columns = [("row", map(str, table.row_numbers))]
+    for column in map(table.as_written, keep):
+        texts = np.array(list(map(cells.text, column.cells)), object)
+        columns.append((column.name, column.by_row(texts)))
+    return rows, columns, encoder.notes
+
+
+def _warnings(schema: Schema, rows: Rows, far_outside: NDArray[np.bool_]) -> list[str]:
+    """For each row, why its prediction should not be trusted, if there is a reason."""
+    reasons: list[list[str]] = [[] for _ in range(len(rows))]
+    missing = np.column_stack([np.isnan(rows.numbers), rows.codes == 0]).mean(1)
+    for at in np.flatnonzero(missing > 0.5):
+        reasons[at].append(
+            "every value is missing" if missing[at] == 1 else "most values are missing"
+        )
+    quantities = [*schema.numbers, *schema.dates]
+    for at, place in np.argwhere(far_outside):
+        reasons[at].append(f"{quantities[place]} is far outside what training saw")
+    for place, name in enumerate(schema.codes):
+        if name not in schema.hashed:  # where values are hashed, unlisted ones are expected
+            for at in np.flatnonzero(rows.codes[:, place] > len(schema.categories[name])):
+                reasons[at].append(f"{name} holds a value that the run does not list")
+    return list(map("; ".join, reasons))
+
+
+def _csv(columns: Columns) -> str:
     text = io.StringIO()
     rows = zip(*([name, *values] for name, values in columns), strict=True)
     csv.writer(text).writerows(map(_as_text, row) for row in rows)
-    return text.getvalue().replace("\r\n", "\n"), encoder.notes
+    return text.getvalue().replace("\r\n", "\n")
 
 
 def _is_local(factory: str, folder: Path) -> bool:
@@ -66,5 +113,5 @@ def _is_local(factory: str, folder: Path) -> bool:
 
 def _as_text(cell: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
-    risky = cell.lstrip().startswith(("=", "+", "-", "@")) and cells.number(cell, ".") is None
+    risky = cell.lstrip().startswith(("=", "+", "-", "@")) and not cells.NUMERAL(cell.strip())
     return f"'{cell}" if risky or cell.startswith(("\t", "\r")) else cell

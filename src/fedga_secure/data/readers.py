@@ -1,93 +1,116 @@
-"""CSV, xlsx and Parquet files as columns of text."""
+"""CSV, xlsx and Parquet files as tables, read a block at a time."""
 
 import csv
-import io
-import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import chain, islice
+import gzip
+import zlib
+from collections.abc import Collection, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from fedga_secure.config.data import Spelling
-from fedga_secure.data.cells import fold
-from fedga_secure.data.table import Table
+from fedga_secure.data import layout, limits
+from fedga_secure.data.cells import Cell, fold
+from fedga_secure.data.table import Table, pack
+from fedga_secure.data.workbook import sheet_rows
 from fedga_secure.errors import DataError, require
 
-MAX_BYTES = 1 << 30
-MAX_CELLS = 50_000_000
-_HEADER_WITHIN = 50  # rows
-_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?")
-Row = Sequence[str]
+_CHUNK = 4 << 20  # characters; no line may be longer
 
 
-def read_table(path: Path, wanted: Collection[str], spelling: Spelling) -> Table:
+def read_table(path: Path, wanted: Collection[str | None], spelling: Spelling) -> Table:
     """`wanted` are names to look for: the header is the row that holds most of them."""
-    names = {fold(name) for name in wanted if name}
+    names, suffix = {fold(name) for name in wanted if name}, path.suffix.lower()
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise DataError(f"{path} is over the limit of {MAX_BYTES >> 30} GB")
-        if path.suffix.lower() in (".parquet", ".pq"):
+        limits.check_bytes(path, path.stat().st_size)
+        if suffix in (".parquet", ".pq"):
             return _parquet(path, spelling)
-        if path.suffix.lower() in (".xlsx", ".xlsm"):
-            return _table(path, _sheet(path, names, spelling.sheet), names, spelling, None)
-        if path.suffix.lower() in (".xls", ".ods"):
+        if suffix in (".xlsx", ".xlsm"):
+            rows = sheet_rows(path, spelling.sheet, lambda r: layout.best_match(r, names)[0] > 0)
+            return layout.find_table(path, rows, names, spelling, None)
+        if suffix in (".xls", ".ods"):
             raise DataError(f"{path}: this format is not read; save it as xlsx or CSV")
         return _text(path, names, spelling)
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror or error}") from None
-
-
-def _match(row: Row, names: set[str]) -> tuple[int, int]:
-    return len(names.intersection(map(fold, row))), sum(bool(cell.strip()) for cell in row)
-
-
-def _best_match(rows: Iterable[Row], names: set[str]) -> tuple[int, int]:
-    return max((_match(row, names) for row in islice(rows, _HEADER_WITHIN)), default=(0, 0))
+    except (EOFError, zlib.error) as error:
+        raise DataError(f"cannot read {path}: {error}") from None
 
 
 def _text(path: Path, names: set[str], spelling: Spelling) -> Table:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        text = path.read_bytes().decode(spelling.encoding)
+        with opener(path, "rt", encoding=spelling.encoding, newline="") as file:
+            start = file.read(1 << 20).splitlines()[: layout.HEADER_WITHIN]
+            separator, width = _separator(start, names, spelling)
+            file.seek(0)
+            _check_size(path, file, separator, width)
+            file.seek(0)
+            rows = _records(path, file, separator, width)
+            return layout.find_table(path, rows, names, spelling, separator)
     except (UnicodeError, LookupError) as error:
         raise DataError(
             f"{path} is not {spelling.encoding.removesuffix('-sig')} text ({error}); save it as "
             '"CSV UTF-8", or set the encoding (such as cp1252 or utf-16)'
         ) from None
-    start = text[: 1 << 20].splitlines()[:_HEADER_WITHIN]
+
+
+def _separator(start: list[str], names: set[str], spelling: Spelling) -> tuple[str, int]:
+    """The separator under which the header is found, and about how many columns that gives."""
 
     def fit(separator: str) -> tuple[int, int]:
-        return _best_match(csv.reader(start, delimiter=separator, skipinitialspace=True), names)
+        # Line by line, and cut short, so that a stray quote cannot hide the header.
+        lines = ([line[: csv.field_size_limit()]] for line in start)
+        split = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+        return layout.best_match((next(split(line), []) for line in lines), names)
 
+    separator = max(",;\t|", key=fit)
+    found, width = fit(separator)
+    # Titles and texts hold spaces too, so a space separates only where nothing else does.
+    if width < 2 or not (found or spelling.header):
+        spaced = fit(" ")
+        if spaced > (found, width) and (width < 2 or spaced[0]):
+            return " ", spaced[1]
+    return separator, max(width, len(spelling.header))
+
+
+def _check_size(path: Path, file: IO[str], separator: str, width: int) -> None:
+    """Counts without keeping anything. Quoted line breaks or separators inflate one count each."""
+    size = lines = separators = 0
+    while chunk := file.read(_CHUNK):
+        breaks = chunk.count("\n") or chunk.count("\r")
+        if not breaks and len(chunk) == _CHUNK:
+            raise DataError(f"{path} has a line over the limit of {_CHUNK >> 20} MB")
+        size, lines = size + len(chunk), lines + breaks
+        separators += chunk.count(separator)
+        limits.check_bytes(path, size)
+        limits.check_cells(path, min((lines - layout.HEADER_WITHIN) * width, separators + lines))
+
+
+def _records(path: Path, file: IO[str], separator: str, width: int) -> Iterator[list[str]]:
+    reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
+    number = line = 0
+    stray = "a quote opens here and swallows the rows below; close or remove it"
     try:
-        separator = max(",;\t|", key=fit)
-        lines = io.StringIO(text, newline="")
-        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        return _table(path, rows, names, spelling, separator)
+        for number, row in enumerate(reader, 1):
+            if reader.line_num > line + 1 and any(_holds_rows(c, separator, width) for c in row):
+                raise DataError(f"{path}, row {number}: {stray}")
+            line = reader.line_num
+            yield row
     except csv.Error as error:
-        raise DataError(f"{path} is not valid CSV: {error}") from None
+        cause = stray if reader.line_num > line + 1 else f"not valid CSV: {error}"
+        raise DataError(f"{path}, row {number + 1}: {cause}") from None
 
 
-def _sheet(path: Path, names: set[str], sheet: str | None) -> Iterator[Row]:
-    require("openpyxl", "formats", "Reading xlsx")
-    import openpyxl
-
-    def rows(source: Any) -> Iterator[Row]:
-        source.reset_dimensions()  # some writers state them wrongly
-        for row in source.iter_rows(values_only=True):
-            yield ["" if cell is None else str(cell) for cell in row]
-
-    try:
-        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
-        sheets = [each for each in book.worksheets if not sheet or fold(each.title) == fold(sheet)]
-        found = [each for each in sheets if _best_match(rows(each), names)[0]] or sheets[:1]
-        if len(found) != 1:
-            titles = ", ".join(repr(each.title) for each in found or book.worksheets)
-            raise DataError(f"{path}: set the sheet to one of {titles}")
-        yield from rows(found[0])
-    except (DataError, OSError):
-        raise
-    except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
-        raise DataError(f"{path} is not a valid xlsx file: {error}") from None
+def _holds_rows(cell: str, separator: str, width: int) -> bool:
+    """Whether a cell of several lines has a row's worth of separators for each line break."""
+    breaks = sum(bool(line.strip()) for line in cell.splitlines()) - 1
+    expected, found = breaks * (width - 1), cell.count(separator)
+    if breaks < 1 or width < 2:
+        return False
+    if found == cell.count(f"{separator} "):  # as in prose, where only a long match is no chance
+        return found == expected >= 6
+    return found == expected or (breaks > 2 and found > 0.9 * expected)
 
 
 def _parquet(path: Path, spelling: Spelling) -> Table:
@@ -96,45 +119,40 @@ def _parquet(path: Path, spelling: Spelling) -> Table:
     import pyarrow.parquet
 
     try:
-        file = pyarrow.parquet.ParquetFile(path)
-        _check_size(path, file.metadata.num_rows * file.metadata.num_columns)
-        data = file.read()
-        columns = [each.cast(pyarrow.string()).fill_null("").to_pylist() for each in data.columns]
-    except pyarrow.ArrowException as error:
-        raise DataError(f"{path} is not a flat Parquet table: {error}") from None
-    return Table(path, data.column_names, columns, range(1, len(data) + 1), spelling, None)
+        with pyarrow.parquet.ParquetFile(path) as file:
+            count, fields = file.metadata.num_rows, list(file.schema_arrow)
+            limits.check_columns(path, len(fields))
+            limits.check_cells(path, count * len(fields))
+            flat = {at: each.name for at, each in enumerate(fields) if _is_flat(each.type)}
+            blocks = [
+                pack(_typed(batch.column(at)) for at in flat)
+                for batch in file.iter_batches(limits.block_rows(len(fields)))
+            ]
+    except (pyarrow.ArrowException, ValueError) as error:
+        raise DataError(f"{path} is not a valid Parquet table: {error}") from None
+    if not flat:
+        raise DataError(f"{path} has no column of single values")
+    notes = [
+        f"Column {each.name!r} is left out: it holds lists, records or bytes."
+        for at, each in enumerate(fields)
+        if at not in flat
+    ]
+    numbers = range(1, count + 1)
+    return layout.checked(Table(path, [*flat.values()], blocks, numbers, spelling, None, notes))
 
 
-def _check_size(path: Path, cells: int) -> None:
-    if cells > MAX_CELLS:
-        raise DataError(f"{path} is over the limit of {MAX_CELLS:,} cells")
+def _is_flat(kind: Any) -> bool:
+    return not (kind.num_fields or "binary" in str(kind) or str(kind).startswith("extension"))
 
 
-def _table(
-    path: Path, rows: Iterator[Row], names: set[str], spelling: Spelling, separator: str | None
-) -> Table:
-    top = list(islice(rows, _HEADER_WITHIN))
-    if not any(map("".join, top)):
-        raise DataError(f"{path} is empty")
-    at = max(range(len(top)), key=lambda index: _match(top[index], names))
-    header = list(top[at])
-    while header and not header[-1].strip():
-        header.pop()
-    width, body, numbers = len(header), [], []
-    if not _match(header, names)[0]:
-        return Table(path, header, [[]] * width, [0], spelling, separator)  # reported by name later
-    for number, row in enumerate(chain(top[at + 1 :], rows), at + 2):
-        if not "".join(row).strip() or row == top[at]:
-            continue
-        if "".join(row[width:]).strip() or (separator and len(row) < width):
-            raise DataError(
-                f"{path}, row {number}: {len(row)} cells, but the header in row {at + 1} has "
-                f"{width}; check its separators and quotes, or remove it if it is a note"
-            )
-        body.append(row if len(row) == width else [*row, *[""] * width][:width])
-        numbers.append(number)
-        _check_size(path, len(body) * width)
-    last = fold(body[-1][0]) if body else ""
-    if _TOTAL.fullmatch(last) and sum(fold(row[0]) == last for row in body) == 1:
-        raise DataError(f"{path}, row {numbers[-1]}: this looks like a row of totals; remove it")
-    return Table(path, header, list(zip(*body, strict=True)), numbers, spelling, separator)
+def _typed(column: Any) -> list[Cell]:
+    """Fractions stay numbers. Whole numbers and ISO dates can be read in only one way."""
+    import pyarrow
+
+    if pyarrow.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if not (pyarrow.types.is_floating(column.type) or pyarrow.types.is_decimal(column.type)):
+        return list(column.cast("string").fill_null("").to_pylist())
+    if column.type != pyarrow.float64():  # through its digits, so that a float32 4.8 stays 4.8
+        column = column.cast("string").cast("float64")
+    return ["" if value is None or value != value else value for value in column.to_pylist()]

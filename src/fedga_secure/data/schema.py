@@ -3,16 +3,19 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
 
 from fedga_secure.config.data import Data, Schema
-from fedga_secure.data import cells
-from fedga_secure.data.table import Table
+from fedga_secure.data import cells, labels, quantities
+from fedga_secure.data.kinds import kind_of
+from fedga_secure.data.people import FEW, People
+from fedga_secure.data.table import Column, Table
 from fedga_secure.errors import DataError
 
-MAX_CATEGORIES = 100
 MAX_CLASSES = 1000
 MAX_NUMERIC_CLASSES = 20  # a target with more distinct numbers is a quantity
-_SAMPLE = 500
 _ALL_CLEAR = re.compile(
     r"(no|not|non|without)([\W_].*)?|n|f|false|neg(ative)?|absent|none|benign|healthy|well|normal"
     r"|control|alive|living|surviv(ed|or)|good|ok|ham|legit(imate)?|stayed|retained|low|<.*"
@@ -21,30 +24,76 @@ _FINDING = re.compile(
     r"yes|true|pos(itive)?|present|malignant|ill|sick|diseased?|abnormal|case|dead|died|death"
     r"|deceased|bad|fail(ed|ure)?|spam|fraud|churn(ed)?|default(ed)?|high"
 )
-_IDENTIFIER = re.compile(
-    r"(?i:(.*[\W_])?(id|uuid|mrn)|id[\W_].*|unnamed: \d+|__index_level_\d+__)|.*[a-z](ID|Id)"
-)
+Source = tuple[Table, People]
+Parts = Sequence[tuple[Column, People]]
 
 
-def complete(schema: Schema, tables: Sequence[Table], data: Data) -> tuple[Schema, list[str]]:
+def complete(schema: Schema, sources: Sequence[Source], data: Data) -> tuple[Schema, list[str]]:
     """Fill in what the config leaves open, with a note for each column that is left out."""
-    if not data.target:
-        raise DataError("name the column to predict, with --target or data.target")
-    if not any(data.target in table for table in tables):
-        tables[0].text(data.target)
-    targets = _gather(tables, data.target)
-    task = ("survival" if data.event else schema.task) or (
-        "regression" if not schema.classes and _is_quantity(targets) else "classification"
-    )
-    if task == "classification" and not schema.classes:
-        schema = schema.changed(classes=_distinct(targets))
-        if not 2 <= len(schema.classes) <= MAX_CLASSES:
-            raise DataError(
-                f"{tables[0].path}, column {data.target!r}: {len(schema.classes)} different "
-                f"values, where a target needs 2 to {MAX_CLASSES} classes"
+    assert data.target
+    tables = [table for table, _ in sources]
+    for name in [data.target, *data.recode, *(() if schema.features else data.ignore)]:
+        if not any(table.called(name) for table in tables):
+            raise tables[0].lacks(name)
+    if not (target := _gather(sources, data.target)):
+        raise tables[0].lacks(data.target)
+    if data.event:
+        schema = schema.changed(task="survival")
+    elif schema.classes:
+        schema = schema.changed(task="classification")
+    elif schema.task != "regression":
+        schema = _with_target(schema, target)
+    return (schema, []) if schema.features else _with_features(schema, sources, data)
+
+
+def _gather(sources: Sequence[Source], name: str) -> Parts:
+    return [(table[name], persons) for table, persons in sources if name in table]
+
+
+def _with_target(schema: Schema, parts: Parts) -> Schema:
+    columns = [column for column, _ in parts]
+    if not schema.task:
+        _refuse_missing_codes(columns)
+        if _is_quantity(columns):
+            return schema.changed(task="regression")
+    classes, column = labels.classes(parts), columns[0]
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        raise DataError(
+            f"{column.table.path}, column {column.name!r}: a target needs 2 to {MAX_CLASSES} "
+            f"classes, and this has {len(classes)}. A class that is absent here, or held by under "
+            f"{FEW} people, counts only if [columns] lists it"
+        )
+    words = [name for name in classes if not cells.is_number(name)]
+    if len(words) == 1 < len(classes) - 1 and not schema.task and words[0].isalpha():
+        column = next(each for each in columns if cells.key(words[0]) in each.values)
+        raise column.complain(
+            column.keys.index(cells.key(words[0])),
+            "stands among numbered classes; declare it with --missing or --recode, "
+            "or list the classes in [columns]",
+        )
+    return schema.changed(task="classification", classes=classes)
+
+
+def _refuse_missing_codes(columns: list[Column]) -> None:
+    """A wrong input is tamed in training, but a wrong outcome is learnt."""
+    for column in columns:
+        plain = [float(key) if cells.PLAIN["."](key) else np.nan for key in column.keys]
+        for code in quantities.missing_codes(np.array(plain)):
+            raise column.complain(
+                plain.index(code),
+                "looks like a code for a missing outcome; declare it with --missing or --recode, "
+                "or if it is real, state the task in [columns]",
             )
-    schema = schema.changed(task=task)
-    return (schema, []) if schema.features else _with_features(schema, tables, data)
+
+
+def _is_quantity(columns: list[Column]) -> bool:
+    if kind_of(columns) != "number":
+        return False
+    keys = {key for column in columns for key in column.values if not cells.is_blank(key)}
+    if len(keys) > MAX_NUMERIC_CLASSES:
+        return True
+    values = [found.value for found in map(cells.any_amount, keys) if found]
+    return len(values) > 2 and not all(map(float.is_integer, values))
 
 
 def with_positive(schema: Schema, chosen: str | None) -> Schema:
@@ -56,94 +105,74 @@ def with_positive(schema: Schema, chosen: str | None) -> Schema:
         return schema
     if not chosen:
         return schema.changed(positive=max(schema.classes, key=_alarm))
-    for name in schema.classes:
-        if cells.label(name) == cells.label(chosen):
-            return schema.changed(positive=name)
+    wanted = cells.key(chosen)
+    for same in (str, cells.truth):
+        for name in schema.classes:
+            if same(wanted) is not None and same(cells.key(name)) == same(wanted):
+                return schema.changed(positive=name)
     raise DataError(f"positive is {chosen!r}, but the classes are {list(schema.classes)}")
 
 
 def _alarm(name: str) -> tuple[bool, bool, float, str]:
-    key = cells.fold(name)
-    return not _ALL_CLEAR.fullmatch(key), bool(_FINDING.fullmatch(key)), _as_number(key) or 0, key
+    key = cells.key(name)
+    number = float(key) if cells.PLAIN["."](key) else 0
+    return not _ALL_CLEAR.fullmatch(key), bool(_FINDING.fullmatch(key)), number, key
 
 
-def _with_features(schema: Schema, tables: Sequence[Table], data: Data) -> tuple[Schema, list[str]]:
-    for name in data.ignore:
-        if not any(name in table for table in tables):
-            tables[0].text(name)
-    special = [data.target, data.event, data.site_column, data.group_column, *data.ignore]
+def _with_features(
+    schema: Schema, sources: Sequence[Source], data: Data
+) -> tuple[Schema, list[str]]:
+    tables = [table for table, _ in sources]
+    ignored = [each for name in data.ignore for table in tables for each in table.called(name)]
+    special = [data.target, data.event, data.site_column, data.group_column, *ignored]
     names = {cells.fold(name): name for table in reversed(tables) for name in table.names}
-    numbers, dates, categories, notes = [], [], {}, []
+    identifiers = {cells.fold(name) for _, persons in sources for name in persons.identifiers}
+    groups = {cells.fold(persons.group) for _, persons in sources if persons.group}
+    numbers, dates, listed, hashed, units, left_out = [], [], {}, {}, {}, {}
     # Sorted, so that the order of a file's columns makes no difference.
     for key in sorted(names.keys() - {cells.fold(name) for name in special if name}):
         name = names[key]
-        column = _gather(tables, name)
-        sample = _sample(column)
-        left_out = None
-        if not sample:
-            left_out = "it is empty"
-        elif _IDENTIFIER.fullmatch(name) or _counts_rows(column):
-            left_out = "it looks like an identifier"
-        elif _is_numeric(sample):
+        if key in identifiers:
+            left_out[name] = "it looks like an identifier"
+            continue
+        parts = _gather(sources, name)
+        columns = [column for column, _ in parts]
+        kind = kind_of(columns)
+        if kind == "number":
             numbers.append(name)
-        elif sum(map(cells.looks_like_date, sample)) > len(sample) / 2:
+            units[name] = _unit(columns[0])
+        elif kind == "date":
             dates.append(name)
-        elif len(values := _distinct(column)) > min(MAX_CATEGORIES, max(10, len(column) / 2)):
-            left_out = f"it holds {len(values)} different texts"
+        elif kind == "empty":
+            left_out[name] = "it is empty"
+        elif key in groups:
+            left_out[name] = "it looks like an identifier"
+        elif _is_free_text(columns):
+            left_out[name] = "nearly every row has a text of its own"
         else:
-            categories[name] = values
-        if left_out:
-            notes.append(f"Column {name!r} is left out: {left_out}.")
-    schema = schema.changed(numbers=numbers, dates=dates, categories=categories)
+            listed[name], hashed[name] = labels.categories(parts)
+    schema = schema.changed(
+        numbers=numbers,
+        dates=dates,
+        categories={name: values for name, values in listed.items() if values},
+        hashed={name: count for name, count in hashed.items() if count},
+        units={name: unit for name, unit in units.items() if unit},
+    )
+    notes = [f"Column {name!r} is left out: {why}." for name, why in left_out.items()]
     if not schema.features:
         raise DataError(" ".join([f"{tables[0].path} has no column to learn from.", *notes]))
     return schema, notes
 
 
-def _gather(tables: Sequence[Table], name: str) -> list[str]:
-    return [text for table in tables if name in table for text in table.text(name)]
+def _unit(column: Column) -> str:
+    """Only a known unit is stated: any other word might be anything."""
+    with suppress(DataError):  # reading the rows reports it
+        unit = quantities.numbers(column.table.start[column.name]).unit
+        return unit if cells.is_unit(unit) and unit != "%" else ""
+    return ""
 
 
-def _sample(column: list[str]) -> list[str]:
-    """Cells that are not blank, from all over the column."""
-    filled = list(filter(None, column))
-    return [text for text in filled[:: len(filled) // _SAMPLE + 1] if not cells.is_blank(text)]
-
-
-def _as_number(text: str) -> float | None:
-    value = cells.number(text, ".")
-    return cells.number(text, ",") if value is None else value
-
-
-def _is_numeric(sample: list[str]) -> bool:
-    """A few stray cells do not make a column of numbers a category: they are reported."""
-    numeric = [text for text in sample if _as_number(text) is not None]
-    return len(numeric) >= len(sample) * (0.5 if len(set(numeric)) > 20 else 0.9)
-
-
-def _is_quantity(column: list[str]) -> bool:
-    if not _is_numeric(_sample(column)):
-        return False
-    values = [_as_number(text) or 0.0 for text in _distinct(column) if not cells.is_blank(text)]
-    return len(values) > (MAX_NUMERIC_CLASSES if all(map(float.is_integer, values)) else 2)
-
-
-def _counts_rows(column: list[str]) -> bool:
-    """A running number gives the label away when the rows are sorted by class."""
-    if len(column) < 20 or not all(map(str.isdecimal, map(str.strip, column))):
-        return False
-    values = set(map(float, column))
-    return len(values) == len(column) and max(values) - min(values) < 1.2 * len(column)
-
-
-def _distinct(column: list[str]) -> tuple[str, ...]:
-    """Each label once, in its most common spelling; numbers in numeric order."""
-    spellings: dict[str, str] = {}
-    for text, _ in Counter(column).most_common():
-        if (key := cells.label(text)) is not None:
-            spellings.setdefault(key, text.strip())
-
-    def order(key: str) -> tuple[float, str]:
-        return float(key) if re.fullmatch(r"-?\d+", key) else 0.0, key
-
-    return tuple(spellings[key] for key in sorted(spellings, key=order))
+def _is_free_text(columns: list[Column]) -> bool:
+    values = sum((column.values for column in columns), Counter[str]())
+    is_prose = sum(" " in key for key in values) > len(values) / 2
+    return len(values) > max(10, values.total() * (0.5 if is_prose else 0.8))

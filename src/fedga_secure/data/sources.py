@@ -8,21 +8,24 @@ import numpy as np
 
 from fedga_secure.config.data import Data, Schema
 from fedga_secure.config.file import Config
-from fedga_secure.data import arrays, schema
+from fedga_secure.data import arrays, people, schema
+from fedga_secure.data.encoder import Encoder
 from fedga_secure.data.readers import read_table
-from fedga_secure.data.rows import Encoder, Rows
+from fedga_secure.data.rows import Rows
 from fedga_secure.errors import DataError, bullets
 from fedga_secure.learning import splits
 
 DEFAULT_PARTICIPANTS = 9
 ROWS_PER_PARTICIPANT = 50  # fewer participants by default, rather than fewer rows each
+PEOPLE_PER_PARTICIPANT = 10
+Parts = tuple[Schema, list[Rows], Rows | None, list[str]]  # each file's rows, test rows, notes
 
 
 @dataclass(frozen=True)
 class Loaded:
     schema: Schema
     sites: dict[str, Rows]
-    tests: dict[str, Rows]  # each site's own; a separate test file belongs to no site
+    tests: dict[str, Rows]  # each site's own; from a test file, only if it has the site column
     test: Rows | None  # that file, or else all sites' test rows
     notes: list[str]  # these hold no cell's value, so that a report may show them
 
@@ -42,18 +45,27 @@ def _paths(config: Config) -> list[Path]:
     return [config.locate(path) for path in ([data.path] if data.path else data.sites.values())]
 
 
-def columns_of(config: Config) -> tuple[Schema, list[str]]:
-    """The schema alone, which can be had even from a table whose cells do not all fit it."""
+def draft(config: Config) -> tuple[Schema, str | None, list[str]]:
+    """The schema, the column that groups rows, and notes. They can be had even from a table
+    whose cells do not all fit, so that the user has a config to correct."""
     paths, data = _paths(config), config.data
     if not paths or arrays.holds_arrays(paths[0]):
-        return load(config).schema, []
-    tables = [read_table(path, [data.target or ""], data) for path in paths]
-    return schema.complete(config.columns, tables, data)
+        return load(config).schema, None, []
+    table, persons = _open(paths[0], config.columns, data)
+    columns, notes = schema.complete(config.columns, [(table, persons)], data)
+    encoder = Encoder(schema.with_positive(columns, data.positive))
+    encoder.rows(table, data, persons.group, data.site_column)
+    if encoder.problems:
+        encoder.notes.append(
+            bullets("A run will be refused until these are settled", encoder.problems)
+        )
+    return encoder.schema, persons.group, notes + persons.notes + encoder.notes
 
 
 def load(config: Config) -> Loaded:
     data, paths = config.data, _paths(config)
-    columns, parts, test, notes = _read(config, paths) if paths else _digits()
+    read = _digits if not paths else _arrays if arrays.holds_arrays(paths[0]) else _tables
+    columns, parts, test, notes = read(config, paths)
     columns = schema.with_positive(columns, data.positive)
     fraction = 0 if test else data.test_fraction
     if data.sites:
@@ -64,6 +76,9 @@ def load(config: Config) -> Loaded:
     for name, rows in sites.items():
         if fraction and len(rows) > 1:
             sites[name], tests[name] = map(rows.take, _carve(config, name, rows))
+        elif test and test.sites is not None:
+            own = np.flatnonzero(np.char.lower(test.sites) == name.lower())
+            tests |= {name: test.take(own)} if len(own) else {}
     if config.participants not in (None, len(sites)):
         raise DataError(
             f"participants is {config.participants}, but the data has {len(sites)} sites"
@@ -72,7 +87,9 @@ def load(config: Config) -> Loaded:
         raise DataError(
             bullets("too few rows to train on and hold out; use fewer participants", small)
         )
-    return Loaded(columns, sites, tests, Rows.joined([*tests.values()]) if tests else test, notes)
+    if tests and not test:
+        test = Rows.joined([*tests.values()])
+    return Loaded(columns, sites, tests, test, notes)
 
 
 def labelled(path: Path, columns: Schema, data: Data) -> tuple[Rows, list[str]]:
@@ -81,8 +98,7 @@ def labelled(path: Path, columns: Schema, data: Data) -> tuple[Rows, list[str]]:
         train, test = arrays.read_arrays(path, data.target)
         return arrays.as_rows(test or train, columns), []
     encoder = Encoder(columns)
-    table = read_table(path, [data.target or "", *columns.features], data)
-    rows = encoder.rows(table, data, for_testing=True)
+    rows = _test_rows(encoder, path, data)
     if encoder.problems:
         raise DataError(bullets("the file does not fit the model", encoder.problems))
     return rows, encoder.notes
@@ -97,7 +113,7 @@ def _carve(config: Config, name: str, rows: Rows) -> tuple[splits.Indices, split
         raise DataError(f"{name}: {error}") from None
 
 
-def _digits() -> tuple[Schema, list[Rows], None, list[str]]:
+def _digits(config: Config, paths: list[Path]) -> Parts:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
@@ -106,38 +122,53 @@ def _digits() -> tuple[Schema, list[Rows], None, list[str]]:
     return columns, [arrays.as_rows(data, columns)], None, []
 
 
-def _read(config: Config, paths: list[Path]) -> tuple[Schema, list[Rows], Rows | None, list[str]]:
+def _arrays(config: Config, paths: list[Path]) -> Parts:
     data = config.data
-    test_path = config.locate(data.test) if data.test else None
-    if arrays.holds_arrays(paths[0]):
-        if data.site_column or data.group_column:
-            raise DataError("site_column and group_column need a table, not arrays")
-        pairs = [arrays.read_arrays(path, data.target) for path in paths]
-        test = arrays.read_arrays(test_path, data.target)[0] if test_path else pairs[0][1]
-        columns = arrays.complete(config.columns, [part for part, _ in pairs])
-        parts = [arrays.as_rows(part, columns) for part, _ in pairs]
-        return columns, parts, arrays.as_rows(test, columns) if test else None, []
+    if data.site_column or data.group_column or data.event:
+        raise DataError("site_column, group_column and event need a table, not arrays")
+    pairs = [arrays.read_arrays(path, data.target) for path in paths]
+    test = (
+        arrays.read_arrays(config.locate(data.test), data.target)[0] if data.test else pairs[0][1]
+    )
+    columns = arrays.complete(config.columns, [part for part, _ in pairs])
+    parts = [arrays.as_rows(part, columns) for part, _ in pairs]
+    return columns, parts, arrays.as_rows(test, columns) if test else None, []
 
-    wanted = [data.target or "", *config.columns.features]
-    tables, problems = [], []
+
+def _open(path: Path, columns: Schema, data: Data) -> schema.Source:
+    if not data.target:
+        raise DataError("name the column to predict, with --target or data.target")
+    table = read_table(path, [data.target, data.event, *columns.features], data)
+    return table, people.find(table, data, columns.features)
+
+
+def _tables(config: Config, paths: list[Path]) -> Parts:
+    data, opened, problems = config.data, [], []
     for path in paths:
         try:
-            tables.append(read_table(path, wanted, data))
+            opened.append(_open(path, config.columns, data))
         except DataError as error:
             problems.append(str(error))
-    if not tables:
-        raise DataError("\n".join(problems))
-    columns, notes = schema.complete(config.columns, tables, data)
-    encoder = Encoder(columns)
-    parts = [encoder.rows(table, data) for table in tables]
-    held = (
-        encoder.rows(read_table(test_path, wanted, data), data, for_testing=True)
-        if test_path
-        else None
-    )
+    if not opened:
+        raise DataError("\n".join(dict.fromkeys(problems)))
+    columns, notes = schema.complete(config.columns, opened, data)
+    encoder = Encoder(schema.with_positive(columns, data.positive))
+    # With a file for each site, only a test file has a use for the site column.
+    site_column = None if data.sites else data.site_column
+    parts = [encoder.rows(table, data, persons.group, site_column) for table, persons in opened]
+    test = _test_rows(encoder, config.locate(data.test), data) if data.test else None
     if problems := problems + encoder.problems:
         raise DataError(bullets("the data does not fit the run", problems))
-    return columns, parts, held, notes + encoder.notes
+    notes += [note for _, persons in opened for note in persons.notes]
+    return columns, parts, test, list(dict.fromkeys(notes + encoder.notes))
+
+
+def _test_rows(encoder: Encoder, path: Path, data: Data) -> Rows:
+    table, persons = _open(path, encoder.schema, data)
+    group, site = (
+        name if name and name in table else None for name in (persons.group, data.site_column)
+    )
+    return encoder.rows(table, data, group, site)
 
 
 def _share_out(config: Config, rows: Rows, columns: Schema, trained_on: float) -> dict[str, Rows]:
@@ -145,6 +176,7 @@ def _share_out(config: Config, rows: Rows, columns: Schema, trained_on: float) -
     if rows.sites is not None:
         return {str(n): rows.take(np.flatnonzero(rows.sites == n)) for n in np.unique(rows.sites)}
     fitting = int(len(rows) * trained_on) // ROWS_PER_PARTICIPANT
+    fitting = min(fitting, rows.people // PEOPLE_PER_PARTICIPANT)
     count = config.participants or max(config.fewest, min(DEFAULT_PARTICIPANTS, fitting))
     if data.split == "iid":
         parts = splits.evenly(rows.strata, count, random, rows.groups)
