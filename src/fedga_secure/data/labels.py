@@ -74,13 +74,18 @@ def _is_answer(key: str) -> bool:
 def categories(parts: Sequence[tuple[Column, People]]) -> tuple[tuple[str, ...], int | None]:
     """The values to list, and how many buckets the others need if the spare codes will not do."""
     values = census(parts)
-    by_person = all(persons.keys for _, persons in parts)
+    by_person = all(persons.are_known for _, persons in parts)
     can_list = len(values) <= MAX_LISTED and not people.may_name_someone(parts[0][0].name)
+
+    def is_shared(value: Value) -> bool:
+        """An unlisted category is used all the same, so the bar can be higher than for a class."""
+        like_a_name = " " in value.spelling and value.spelling.istitle()
+        return value.people >= 2 * FEW and (by_person or (value.is_widespread and not like_a_name))
+
     listed = {
         key: value.spelling
         for key, value in values.items()
-        if (_is_answer(key) and len(values) <= 3)
-        or (can_list and value.people >= FEW and (by_person or value.is_widespread))
+        if (_is_answer(key) and len(values) <= 3) or (can_list and is_shared(value))
     }
     rest = {key: value.rows for key, value in values.items() if key not in listed}
     return tuple(listed.values()), _buckets(rest) if rest else None
@@ -107,10 +112,10 @@ def classes(parts: Sequence[tuple[Column, People]]) -> tuple[str, ...]:
     values = {key: each for key, each in every.items() if key in signs or not cells.is_unknown(key)}
     doubtful = {key for key, each in values.items() if not each.is_widespread}
     for column, persons in parts:
-        if doubtful and not persons.keys:
-            doubtful -= _shown_to_be_shared(column, doubtful)
-        elif persons.keys:
+        if persons.are_known:
             doubtful -= column.values.keys()
+        elif doubtful:
+            doubtful -= _shown_to_be_shared(column, doubtful)
     return tuple(
         each.spelling
         for key, each in values.items()

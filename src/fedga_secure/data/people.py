@@ -68,7 +68,8 @@ def may_name_someone(name: str) -> bool:
 class People:
     identifiers: list[str]  # no model may learn from these
     group: str | None  # keeps each person's rows together
-    keys: list[NDArray[np.intp]]  # ways to number each row's person; none if that is unknown
+    keys: list[NDArray[np.intp]]  # ways to number each row's person
+    are_known: bool  # if not, a key may number visits, and so count one person many times
     suspect: str | None = None  # might identify people, but might as well be a code
 
     @property
@@ -126,9 +127,11 @@ def find(table: Table, data: Data, features: list[str]) -> People:
         elif best == _Rank.NONE:
             group, suspect = _by_pattern(table, free, data)
     keys = [column.ranks for column in certain.values() if _is_filled(column)]
+    is_sure = group in found and found[group][0] < _Rank.OTHER
+    are_known = bool(keys or data.group_column or is_sure)
     if group and group in table:
         keys.append(table.as_written(group).ranks)
-    return People(list(found), group or None, keys, suspect)
+    return People(list(found), group or None, keys, are_known, suspect)
 
 
 def _is_unique(column: Column) -> bool:
