@@ -22,8 +22,10 @@ def kind_of(parts: Sequence[Column]) -> Kind:
     usual: Counter[cells.Cell] = Counter()
     odd: Counter[cells.Cell] = Counter()
     for part in parts:
-        for cell, count in zip(part.cells, part.counts.tolist(), strict=True):
-            (odd if isinstance(cell, str) and not _USUAL(cell) else usual)[cell] += count
+        counts = dict(zip(part.cells, part.counts.tolist(), strict=True))
+        strange = [cell for cell in counts if isinstance(cell, str) and not _USUAL(cell)]
+        odd.update({cell: counts.pop(cell) for cell in strange})
+        usual.update(counts)
     step = len(odd) // _SAMPLE + 1
     sample: Counter[str] = Counter()
     for cell in list(odd)[::step]:
