@@ -107,3 +107,20 @@ def test_a_class_or_category_of_another_site_does_not_stop_the_run():
     loaded = sources.load(site)
     assert loaded.sites["a"].codes.min() == 1 < loaded.sites["a"].codes.max()
     assert not any(word in " ".join(loaded.notes) for word in ("other", "south", "Kuru"))
+
+
+@pytest.mark.parametrize(
+    ("name", "least", "most", "is_used"),
+    [
+        ("hosp_num", 10**7, 10**8, False),
+        ("PATID", 1, 10**4, False),
+        ("income", 10**7, 10**8, True),
+        ("num_child", 0, 7, True),
+        ("child", 0, 7, True),
+        ("admission_type_id", 1, 9, True),
+    ],
+)
+def test_identifiers_are_told_from_quantities_and_codes(name, least, most, is_used):
+    values = np.random.default_rng(0).integers(least, most, 200)
+    rows = [[name, "x", "y"], *([value, at / 3, at % 2] for at, value in enumerate(values))]
+    assert (name in load(rows).schema.features) == is_used

@@ -61,6 +61,7 @@ def workbook(rows, merged=()):
         (["<0,5", "<0,5", "<0,5", "3,25"], [0.5, 0.5, 0.5, 3.25]),
         (["72 kg", "80.5KG", "66 kgs", "70"], [72, 80.5, 66, 70]),
         (["5.1 mmol/L", "<2 mmol/l"], [5.1, 2]),
+        (["5.1 10^9/L", "7 10^9/L"], [5.1, 7]),
         (["1 tablet", "3 tablets"], [1, 3]),
         (["$1,200.50", "$ -", "($30.00)"], [1200.5, 0, -30]),
         (["4.5", "-", "UNK", "not done", "7"], [4.5, np.nan, np.nan, np.nan, 7]),
@@ -81,6 +82,7 @@ def test_numbers(written, expected):
         [*map(str, range(400, 430)), "E885", "V57"],
         ["1", "2", "1,2", "1,10", "3"],
         ["1", "2,1,3", "2"],
+        ["1/2", "1/4", "120/80"],
         ["<=50K", ">50K"],
         ["1", "2", "3a", "3b"],
     ],
@@ -95,6 +97,7 @@ def test_codes_are_categories_and_stay_apart(written):
     ("written", "cause"),
     [
         (["72 kg", "80 kg", "160 lb"], "row 4, column 'v'.*another unit"),
+        ([f"{n} {'drops' if n % 2 else 'cups'}" for n in range(30)], "another unit"),
         (["$5", "€7"], "another unit"),
         (["45%", "45"], "no % sign"),
         ([" 1,815.33 ", " -   "], "row 3.*zero or missing.*--recode"),
@@ -120,6 +123,9 @@ def test_a_site_in_another_unit_is_refused():
     ("written", "hour"),
     [
         ("01JUN2020", 0),
+        ("2020-06", 0),
+        ("Jun 2020", 0),
+        ("2020 Jun 1", 0),
         ("01jun2020:09:00:00", 9),
         ("Monday, June 1st, 2020", 0),
         ("2020-06-01T12:00:00+03:00", 9),

@@ -28,15 +28,15 @@ _AMOUNT = {
     mark: re.compile(
         rf"(?P<limit>[<>]=?|[≤≥])? ?(?P<digits>[+-]?(?=\{mark}?\d)"
         rf"(?:[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{3}})+|\d*)(?:\{mark}\d*)?(?:e[+-]?\d+)?)"
-        r" ?(?P<unit>%|(?:[^\W\d_]|[°/])[\w°/^.*]*(?: ?hg)?)?"
+        r" ?(?P<unit>%|(?:°|/?[^\W\d_]|(?<= )10[\^*])[\w°/^.*]*(?: ?hg)?)?"
     )
     for mark, group in (".,", ",.")
 }
 CURRENCY = re.compile(r" ?([$€£¥₹]|\b(?:usd|eur|gbp|chf)\b) ?")
 UNIT = re.compile(
-    r"[kmμnp]?g|mcg|lb|oz|kilo|gram|pound|[kcmμ]?m[23]?|in|inch(es)?|ft|[dcmμf]?l|cc|°[cf]?|%"
+    r"[kmμnp]?g|mcg|lb|oz|kilo|pound|[kcmμ]?m[23]?|in|inch(es)?|ft|[dcmμf]?l|cc|°[cf]?|%"
     r"|mm ?hg|kpa|bpm|[mμ]?mol|i?u|k?cal|m?s|sec(ond)?|min(ute)?|h|hr|hour|day|wk|week|mo|month"
-    r"|yr|year|[\w^*.]*/[\w/^.]+"
+    r"|yr|year|(kilo|centi|milli)?(gram|met(er|re)|lit(er|re))|[\w^*.]*/[\w/^.]+"
 )
 
 _DAY_OR_MONTH_FIRST = re.compile(r"(\d{1,2})([./-]) ?(\d{1,2})\2 ?(\d{2}|\d{4})(?:[ ,].*)?")
@@ -45,7 +45,8 @@ _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
 _OTHER_DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+)?"
     rf"(?:\d{{4}}([./-])(?:\d{{1,2}}|{_MONTH})\1\d{{1,2}}|{_DAY}\W*{_MONTH}\W*\d{{2,4}}"
-    rf"|{_MONTH}\W+{_DAY}\W+\d{{4}})(?:[ t,:].*)?"
+    rf"|{_MONTH}\W+{_DAY}\W+\d{{4}}|\d{{4}} ?{_MONTH} ?{_DAY})(?:[ t,:].*)?"
+    rf"|(?:19|20)\d\d-(?:0[1-9]|1[0-2])|{_MONTH}\W*\d{{4}}"  # a month stands for its first day
 )
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d").match
 # Hours east of UTC. CST, IST and BST each name several zones, so they are refused.
@@ -154,7 +155,9 @@ def date(cell: Cell, order: str) -> float | None:
     written = re.sub(r"(?:UTC|GMT) ?(?=[+-]\d)|(?<=[A-Z]{3}\d{4}):", " ", written.upper())
     try:
         day_first = bool(short) and order == "day-first"
-        return _days(parser.parse(written, dayfirst=day_first, tzinfos=_zone))
+        return _days(
+            parser.parse(written, default=datetime(1970, 1, 1), dayfirst=day_first, tzinfos=_zone)
+        )
     except (ValueError, ArithmeticError, KeyError):
         return None
 

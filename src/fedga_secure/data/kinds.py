@@ -39,10 +39,12 @@ def kind_of(parts: Sequence[Column]) -> Kind:
     if _are_codes(parts[0].name, usual, sample):
         return "category"
     amounts = {text: found for text in sample if (found := cells.any_amount(text))}
-    if not usual and all(each.at_limit for each in amounts.values()):  # as in "<50" and ">50"
+    if not usual and {text[0] for text in sample} == {"<", ">"}:  # as in "<50" and ">50"
         return "category"
-    # Any word is a unit if every cell ends in it, as in "3 tablets".
-    shared = not usual and len({each.unit for each in amounts.values()}) == 1 < len(amounts)
+    # Any word is a unit if all cells end in it, as in "3 tablets". Reading refuses a mix.
+    units = {each.unit for each in amounts.values()}
+    in_words = len(amounts) > 20 and all(" " in text for text in amounts)
+    shared = not usual and (len(units) == 1 < len(amounts) or in_words)
     numeric = [text for text in amounts if shared or cells.is_number(text)]
     share = (usual.total() + sum(sample[text] for text in numeric)) / rows
     return "number" if share >= (0.5 if len(usual) + len(numeric) > 20 else 0.9) else "category"

@@ -21,7 +21,7 @@ _WHO = (
 )
 _NUMBER = r"(id|identifier|uid|nbr|no|nr|num|number|code|key|ref|barcode)"
 _PERSON = re.compile(
-    rf"(.* )?{_WHO} ?{_NUMBER}|({_NUMBER} )?{_WHO}"
+    rf"(.* )?{_WHO} ?{_NUMBER}|(id )?{_WHO}"
     rf"|(.* )?(mrn|ssn|nhs|usubjid|pid|eid|medical record|social security)( ?{_NUMBER})?"
 )
 _RECORD = re.compile(rf"id|(record|study|case|hospital|chart) ?{_NUMBER}")  # a person's, or a row's
@@ -33,6 +33,7 @@ _OTHER = re.compile(
     r"(.* )?(id|uuid|guid)|id .*|unnamed \d+|index level \d+"
     rf"|(.* )?(encounter|account|accession|sample|serial|row|episode|invoice|policy) ?{_NUMBER}"
 )
+_NUMBERED = re.compile(rf".* {_NUMBER}")  # an identifier if its numbers are long
 _NAMES_SOMEONE = re.compile(r".*name|(.* )?(doctor|physician|surgeon|nurse|clinician|provider|by)")
 _CONTACT_CELL = re.compile(
     r"\S+@\S+\.\w+|\d{3}-\d\d-\d{4}|(\+\d{1,3} )?\(?\d{3}\)?[ -]\d{3}-\d{4}|\+\d[\d ()-]{9,}"
@@ -147,18 +148,23 @@ def _rank(table: Table, name: str) -> _Rank | None:
     sample = [cell for cell in start.cells[:50] if cell != ""]
     by_form = sum(bool(_CONTACT_CELL.fullmatch(cells.fold(cell))) for cell in sample)
     is_contact = by_form > len(sample) / 2 or _CONTACT.fullmatch(words(name))
-    if not (is_contact or is_named_as_identifier(name)):
+    is_long = all(len(key := cells.key(cell)) > 5 and key.isdecimal() for cell in sample)
+    is_numbered = is_long and _NUMBERED.fullmatch(words(name))
+    if not (is_contact or is_numbered or is_named_as_identifier(name)):
         return (
             _Rank.OTHER if _numbers_rows(start) and _counts_rows(table.as_written(name)) else None
         )
     values = table.as_written(name).values
     if not values or cells.are_answers(values):
         return None
+    is_count = len(values) < MANY and "0" in values  # as under "child"
+    if is_count and re.fullmatch(_WHO, words(name)):
+        return None
     if _PERSON.fullmatch(words(name)):
         return _Rank.PERSON
     if _RECORD.fullmatch(words(name)):
         return _Rank.RECORD
-    if is_contact:
+    if is_contact and len(values) >= FEW:
         return _Rank.CONTACT
     unique = len(values) == values.total()
     return (

@@ -15,6 +15,7 @@ _UNREADABLE = np.inf
 _OTHERWISE = "declare it with --missing or --recode, or make the column a category in [columns]"
 _MISSING_CODE = re.compile(r"-?(9+[789]|9{2,}\.9+|7{2,}|8{2,})|-[1789]|9")
 _MONEY = re.compile(r"\(.*\)|.*\d[., ']\d{3}[.,]\d\d|[^.,]*[.,]\d\d")
+_MONEY_NAME = re.compile(r"(?i)amount|amt|arrears|balance|cost|debt|fees?\b|paid|payment|revenue")
 
 
 class Quantities(NamedTuple):
@@ -116,6 +117,7 @@ def _refuse_dash_in_money(
     like_sums = written and all(map(_MONEY.fullmatch, written)) and 0 not in values
     grouped = any(re.search(r"\d[,']\d{3}\b", each) for each in written) and 0 not in values
     in_currency = any(cells.CURRENCY.fullmatch(each.unit) for each in amounts.values())
+    in_currency |= bool(_MONEY_NAME.search(column.name)) and 0 not in values
     if padded or like_sums or (grouped and column.table.decimal_mark != ",") or in_currency:
         sign = cells.fold(column.cells[dash])
         raise column.complain(
@@ -133,7 +135,7 @@ def _unit(column: Column, values: Floats, amounts: Mapping[int, cells.Amount]) -
     unit = Counter(marked.values()).most_common(1)[0][0]
     bare = [at for at in np.flatnonzero(~np.isnan(values)).tolist() if at not in marked]
     for at, own in marked.items():
-        if not cells.is_unit(own) and (bare or own != unit):
+        if bare and not cells.is_unit(own):
             raise column.complain(at, f"is not a number; {_OTHERWISE}")
         if own != unit:
             raise column.complain(at, f"is in another unit than others ({unit}); convert to one")
