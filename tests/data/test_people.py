@@ -124,3 +124,10 @@ def test_identifiers_are_told_from_quantities_and_codes(name, least, most, is_us
     values = np.random.default_rng(0).integers(least, most, 200)
     rows = [[name, "x", "y"], *([value, at / 3, at % 2] for at, value in enumerate(values))]
     assert (name in load(rows).schema.features) == is_used
+
+
+def test_a_rare_text_label_of_arrays_is_not_listed():
+    np.savez("d.npz", x=np.zeros((61, 2)), y=["ill", "well"] * 30 + ["Kuru"])
+    loaded = sources.load(Config(data={"path": "d.npz"}))
+    assert loaded.schema.classes == ("ill", "well")
+    assert "1 samples of unlisted classes" in loaded.notes[0]

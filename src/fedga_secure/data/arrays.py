@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedga_secure.config.data import Schema
+from fedga_secure.data.people import FEW
 from fedga_secure.data.rows import Rows
 from fedga_secure.data.schema import MAX_NUMERIC_CLASSES
 from fedga_secure.errors import DataError
@@ -98,12 +99,18 @@ def _labels(arrays: Arrays) -> NDArray[Any]:
 
 
 def complete(schema: Schema, parts: Sequence[Arrays]) -> Schema:
-    values = np.unique(np.concatenate([_labels(part) for part in parts]))
+    values, counts = np.unique(np.concatenate(list(map(_labels, parts))), return_counts=True)
     stored_as_float = any(part.y is not None and part.y.dtype.kind == "f" for part in parts)
     many = len(values) > MAX_NUMERIC_CLASSES and (stored_as_float or parts[0].x.ndim == 2)
     quantity = values.dtype.kind == "f" or (many and values.dtype.kind in "iu")
     task = schema.task or ("regression" if quantity and not schema.classes else "classification")
+    if values.dtype.kind in "SU":  # a rare text may be one person's
+        values = values[counts >= FEW]
     classes = schema.classes or (tuple(map(str, values)) if task == "classification" else ())
+    if task == "classification" and not classes:
+        raise DataError(
+            f"{parts[0].path}: no label has {FEW} samples; list the classes in [columns]"
+        )
     return schema.changed(task=task, classes=classes, shape=schema.shape or parts[0].x.shape[1:])
 
 
@@ -125,8 +132,16 @@ def as_rows(arrays: Arrays, schema: Schema) -> Rows:
     if not schema.classes:
         return replace(rows, y=y.astype(np.float64))
     values, inverse = np.unique(y, return_inverse=True)
-    if strange := [str(value) for value in values if str(value) not in schema.classes]:
+    place = {name: at for at, name in enumerate(schema.classes)}
+    codes = np.array([place.get(str(value), -1) for value in values])[inverse]
+    if np.mean(codes < 0) > 0.5:
         raise DataError(
-            f"{arrays.path}: label {strange[0]!r} is not one of {schema.classes!r:.200}"
+            f"{arrays.path}: label {str(y[codes.argmin()])!r} is not one of {schema.classes!r:.200}"
         )
-    return replace(rows, y=np.array([schema.classes.index(str(each)) for each in values])[inverse])
+    rows = replace(rows, y=codes)
+    return rows if codes.min() >= 0 else rows.take(np.flatnonzero(codes >= 0))
+
+
+def left_out(arrays: Arrays, rows: Rows) -> list[str]:
+    count = len(arrays.x) - len(rows)
+    return [f"{arrays.path}: {count} samples of unlisted classes are left out."] if count else []

@@ -66,7 +66,7 @@ def missing_codes(values: Floats) -> list[float]:
     rest = distinct[~np.isin(distinct, suspects)]
     if len(rest) < 2:
         return []
-    low, high = rest[0], rest[-1]
+    low, high = float(rest[0]), float(rest[-1])
     return [
         each
         for each in suspects

@@ -96,7 +96,8 @@ def labelled(path: Path, columns: Schema, data: Data) -> tuple[Rows, list[str]]:
     """A file's rows under a finished run's columns, to test its model on."""
     if columns.shape:
         train, test = arrays.read_arrays(path, data.target)
-        return arrays.as_rows(test or train, columns), []
+        rows = arrays.as_rows(test or train, columns)
+        return rows, arrays.left_out(test or train, rows)
     encoder = Encoder(columns)
     rows = _test_rows(encoder, path, data)
     if encoder.problems:
@@ -131,8 +132,10 @@ def _arrays(config: Config, paths: list[Path]) -> Parts:
         arrays.read_arrays(config.locate(data.test), data.target)[0] if data.test else pairs[0][1]
     )
     columns = arrays.complete(config.columns, [part for part, _ in pairs])
-    parts = [arrays.as_rows(part, columns) for part, _ in pairs]
-    return columns, parts, arrays.as_rows(test, columns) if test else None, []
+    every = [part for part, _ in pairs] + ([test] if test else [])
+    parts = [arrays.as_rows(each, columns) for each in every]
+    notes = [note for each in map(arrays.left_out, every, parts) for note in each]
+    return columns, parts[: len(pairs)], parts[-1] if test else None, notes
 
 
 def _open(path: Path, columns: Schema, data: Data) -> schema.Source:
