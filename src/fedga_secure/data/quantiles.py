@@ -1,0 +1,149 @@
+"""A column's quantiles over all sites, from pooled counts of people.
+
+The sites count people in the cells of a public grid, and in each later stage cut the crowded cells
+finer. A quantile is then the roundest number that lies among `CROWD` neighbouring people, with the
+most extreme people left out. So it says nothing of one person's value that others do not share.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedga_secure.recipe import Floats
+
+CROWD = 5  # the fewest people behind any figure
+QUANTILES = 256
+WILD = 5  # a value this many times a column's range beyond its end is a code or a slip
+_MOST_CODES = 3  # at either end of a column
+_MAGNITUDES = 4.0 ** np.arange(-27, 35)
+_GRID = np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES])
+_BITS = 0.5 ** np.arange(1, 49)
+
+Counts = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Cells from `lows` up to but without `highs`, in order. Empty ones are not kept."""
+
+    lows: Floats
+    highs: Floats
+    counts: Counts
+    focus: float | None = None  # the mean of a cell that held nearly everyone
+
+    @classmethod
+    def unknown(cls) -> Self:
+        """One cell for all numbers, to be cut along the public grid."""
+        return cls(_GRID[:1], _GRID[-1:], np.array([CROWD]))
+
+    @property
+    def questions(self) -> int:
+        """How many counts the next stage pools."""
+        return len(self._pieces[0]) + (0 if self._dominant is None else len(_BITS))
+
+    def count(self, values: Floats) -> Counts:
+        """A site's answers, from one value for each person, sorted."""
+        lows, highs = self._pieces
+        counts = values.searchsorted(highs) - values.searchsorted(lows)
+        if self._dominant is None:
+            return counts
+        # A small spread around a large mean takes more cuts than there are stages. So people are
+        # also counted by each binary digit of their place in the cell, which gives its mean.
+        low, high = self.lows[self._dominant], self.highs[self._dominant]
+        places = (values[(low <= values) & (values < high)] - low) / (high - low)
+        return np.concatenate([counts, [np.count_nonzero(places // bit % 2) for bit in _BITS]])
+
+    def refined(self, answers: Counts) -> Self:
+        """With the crowded cells replaced by their pieces, as counted by all sites."""
+        lows, highs = self._pieces
+        counts, digits = np.split(answers, [len(lows)])
+        focus = None
+        if (cell := self._dominant) is not None:
+            place = digits @ _BITS / self.counts[cell]
+            focus = self.lows[cell] + place * (self.highs[cell] - self.lows[cell])
+        kept, filled = ~self._crowded, counts > 0
+        lows = np.concatenate([self.lows[kept], lows[filled]])
+        highs = np.concatenate([self.highs[kept], highs[filled]])
+        counts = np.concatenate([self.counts[kept], counts[filled]])
+        order = lows.argsort()
+        return type(self)(lows[order], highs[order], counts[order], focus)
+
+    def quantiles(self, *, tame: bool = True) -> Floats:
+        """Evenly spaced in rank; none if there are too few people. `tame` leaves wild codes out."""
+        cells = self._without_codes() if tame else slice(None)
+        lows, highs, ranks = self.lows[cells], self.highs[cells], self.counts[cells].cumsum()
+        people = int(ranks[-1]) if len(ranks) else 0
+        if people < CROWD + 2:
+            return np.empty(0)
+        extreme = min(CROWD - 1, max(1, people // 10))
+        count = min(QUANTILES, max(2, (people - 2 * extreme) // CROWD))
+        firsts = np.linspace(extreme, people - extreme - CROWD, count).round()
+        starts = lows[ranks.searchsorted(firsts, "right")]
+        ends = highs[ranks.searchsorted(firsts + CROWD - 1, "right")]
+        return np.sort([_roundest(*span) for span in zip(starts, ends, strict=True)])
+
+    @cached_property
+    def _crowd(self) -> float:
+        return max(CROWD, self.counts.sum() / QUANTILES)
+
+    @cached_property
+    def _crowded(self) -> NDArray[np.bool_]:
+        one_value = self.highs <= np.nextafter(self.lows, np.inf)
+        zero = (self.lows < 0) & (self.highs == _MAGNITUDES[0])
+        return np.asarray((self.counts >= self._crowd) & ~one_value & ~zero)
+
+    @cached_property
+    def _dominant(self) -> int | None:
+        holds_most = (self.counts > 0.9 * self.counts.sum()) & (self.lows * self.highs > 0)
+        return next(iter(np.flatnonzero(self._crowded & holds_most)), None)
+
+    @cached_property
+    def _pieces(self) -> tuple[Floats, Floats]:
+        cuts = [self._cuts(cell) for cell in np.flatnonzero(self._crowded)]
+        lows = np.concatenate([np.empty(0), *(each[:-1] for each in cuts)])
+        return lows, np.concatenate([np.empty(0), *(each[1:] for each in cuts)])
+
+    def _cuts(self, cell: int) -> Floats:
+        """At binary fractions, so that whole numbers come to start a cell. The first piece holds
+        one value alone, which ends the search where many people share it."""
+        low, high = self.lows[cell], self.highs[cell]
+        if low < 0 < high:
+            return _GRID
+        pieces = max(2, self.counts[cell] / self._crowd)
+        step = max(2.0 ** math.floor(math.log2((high - low) / pieces)), math.ulp(low))
+        inner = np.arange(math.floor(low / step) + 1, math.ceil(high / step)) * step
+        if self.focus is not None and cell == self._dominant:
+            around = (high - low) * _BITS
+            inner = np.concatenate([inner, self.focus - around, self.focus + around])
+        return np.unique(np.clip([low, np.nextafter(low, np.inf), *inner, high], low, high))
+
+    def _without_codes(self) -> slice:
+        """The cells that remain without the few at either end that a wide gap sets apart."""
+        cells = len(self.counts)
+        for below, above in product(range(_MOST_CODES, -1, -1), repeat=2):
+            first, last = below, cells - 1 - above
+            if last <= first or self.counts[first : last + 1].sum() < self.counts.sum() / 3:
+                continue
+            reach = WILD * (self.highs[last] - self.lows[first])
+            if last - first < 4:
+                reach *= 10  # doses of 0, 1, 10 and 100 are no codes
+            apart_below = not below or self.lows[first] - self.highs[first - 1] > reach
+            apart_above = not above or self.lows[last + 1] - self.highs[last] > reach
+            if apart_below and apart_above:
+                return slice(first, last + 1)
+        return slice(None)
+
+
+def _roundest(low: float, high: float) -> float:
+    """The number with the fewest digits from `low` up to but without `high`."""
+    if low <= 0 < high:
+        return 0.0
+    middle = float(low + high) / 2
+    coarsest = -math.floor(math.log10(abs(middle)))
+    rounded = (round(middle, digits) for digits in range(coarsest, coarsest + 16))
+    return next((number for number in rounded if low <= number < high), float(low))
