@@ -10,5 +10,6 @@ Reference = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]  # module:function
 
 
 class Model(Section):
-    hidden: tuple[PositiveInt, ...] = (64,)
+    hidden: tuple[PositiveInt, ...] = (64, 32)
     factory: Reference | None = None
+    threshold: float | None = Field(None, gt=0, lt=1)  # left out, it is chosen on held-out rows

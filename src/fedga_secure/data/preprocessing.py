@@ -1,117 +1,170 @@
-"""Scaling by statistics that are summed over all sites, and stored beside the model."""
+"""From rows to a model's inputs, and from its outputs to predictions. Stored beside the model."""
 
+import hashlib
 import math
-from collections.abc import Sequence
-from fractions import Fraction
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import Field, model_validator
+from torch import Tensor, nn
 
 from fedga_secure.config.data import Schema
 from fedga_secure.config.file import Config
 from fedga_secure.config.model import Model
+from fedga_secure.data.census import Totals
 from fedga_secure.data.rows import Rows
+from fedga_secure.data.scales import Scale
+from fedga_secure.learning import batches, models, survival
+from fedga_secure.learning.splits import Indices
+from fedga_secure.learning.table_model import MISSING, TableModel
+from fedga_secure.protocol import modes
+from fedga_secure.protocol.generators import seeded
+from fedga_secure.recipe import Floats
 from fedga_secure.records import Record
 
 FILE = "preprocessing.json"
-CLIP = 10.0  # standard deviations; one wild cell must not derail training
+# In standard deviations. The built-in model also has a value's rank to go by.
+_CLIP, _PLAIN_CLIP = 6.0, 10.0
+_CELLS_AT_ONCE = 1 << 16
 
 
-def input_shape(schema: Schema) -> tuple[int, ...]:
-    categories = sum(map(len, schema.categories.values()))
-    return schema.shape or (len(schema.numbers) + len(schema.dates) + categories,)
+class Design(Record):
+    """What the model looks like. The config and the columns settle it before any pooling."""
 
-
-def _scaled_columns(schema: Schema, x: NDArray[Any]) -> NDArray[Any]:
-    """A view of what gets scaled. An image's pixels share one scale."""
-    if x.ndim > 2:
-        return x.reshape(-1, 1)
-    return x if schema.shape else x[:, : len(schema.numbers) + len(schema.dates)]
-
-
-def _moments(values: NDArray[Any]) -> list[Fraction]:
-    """Count, sum and sum of squares, as fractions so that a large mean cannot drown the spread."""
-    sums = [Fraction(0)] * 3
-    for start in range(0, len(values), 1 << 20):
-        part = values[start : start + (1 << 20)].astype(np.float64)
-        if count := len(part := part[~np.isnan(part)]):
-            mean, variance = Fraction(part.mean()), Fraction(min(part.var(), 1e300))
-            sums = [sums[0] + count, sums[1] + count * mean, sums[2] + count * (variance + mean**2)]
-    return sums
-
-
-def _mean_and_scale(count: Fraction, total: Fraction, squares: Fraction) -> tuple[float, float]:
-    if not count:
-        return 0.0, 1.0
-    mean = total / count
-    spread = math.sqrt(max(0.0, float(squares / count - mean**2)))
-    return float(mean), spread if spread > max(1e-16, 1e-13 * abs(mean)) else 1.0
-
-
-def tally(schema: Schema, rows: Rows) -> list[Fraction]:
-    """A site's contribution: moments of each column, then class counts or the target's moments."""
-    sums = [each for column in _scaled_columns(schema, rows.x).T for each in _moments(column)]
-    if schema.classes:
-        return [*sums, *map(Fraction, np.bincount(rows.y, minlength=len(schema.classes)).tolist())]
-    return sums + _moments(rows.y)
-
-
-class Preprocessing(Record):
-    version: Literal[1] = 1
-    target: str
     columns: Schema
     model: Model
-    means: list[float]
-    scales: list[float]
+    plain: bool  # takes one tensor of floats: a user's model, images, or a version 1 network
+
+    @classmethod
+    def of(cls, columns: Schema, model: Model) -> Self:
+        return cls(columns=columns, model=model, plain=bool(model.factory or columns.shape[1:]))
+
+    def build(self, folder: Path, seed: int = 0) -> nn.Module:
+        columns, outputs = self.columns, len(self.columns.classes) or 1
+        if self.plain:
+            shape = columns.shape or (self._numbers + sum(self._indicators),)
+            return models.build(self.model, folder, seed, shape, outputs)
+        with seeded(seed, []):
+            return TableModel(self._numbers, [*columns.codes.values()], self.model.hidden, outputs)
+
+    @property
+    def _numbers(self) -> int:
+        columns = self.columns
+        return math.prod(columns.shape) if columns.shape else len(columns.numbers + columns.dates)
+
+    @cached_property
+    def _indicators(self) -> list[int]:
+        """A plain input has a 0 or 1 for each listed category, or else for each bucket."""
+        listed = self.columns.categories
+        return [len(listed.get(name, ())) or n - 1 for name, n in self.columns.codes.items()]
+
+
+class Preprocessing(Design):
+    version: Literal[2] = 2
+    target: str
+    event: str | None = None
+    rows: int | None = Field(None, ge=1)  # over all sites; unknown for version 1
+    scales: list[Scale]  # of the numbers and dates; an image's pixels share one
     target_mean: float = 0.0
     target_scale: float = 1.0
     class_weights: list[float] | None = None
+    threshold: float = Field(0.5, ge=0, le=1)  # of two classes: the positive one from here up
+
+    @model_validator(mode="after")
+    def _one_scale_for_each_number(self) -> Self:
+        if len(self.scales) != (1 if self.columns.shape[1:] else self._numbers):
+            raise ValueError("the scales do not match the columns")
+        return self
 
     @classmethod
-    def from_sums(cls, config: Config, schema: Schema, sums: Sequence[Fraction]) -> Self:
-        split = len(sums) - (len(schema.classes) or 3)
-        pairs = [_mean_and_scale(*sums[at : at + 3]) for at in range(0, split, 3)]
-        result = cls(
+    def from_totals(cls, config: Config, design: Design, totals: Totals) -> Self:
+        counts, weights = np.array(totals.class_counts), None
+        if len(counts):
+            even = counts.sum() / np.count_nonzero(counts)
+            weights = (even / np.where(counts > 0, counts, even)).tolist()
+        return cls(
+            columns=design.columns,
+            model=design.model,
+            plain=design.plain,
             target=config.data.target or "y",
-            columns=schema,
-            model=config.model,
-            means=[mean for mean, _ in pairs],
-            scales=[scale for _, scale in pairs],
+            event=config.data.event,
+            rows=totals.rows,
+            scales=totals.scales,
+            target_mean=totals.target.mean,
+            target_scale=totals.target.unit,
+            class_weights=weights,
+            threshold=config.model.threshold or 0.5,
         )
-        if not schema.classes:
-            result.target_mean, result.target_scale = _mean_and_scale(*sums[split:])
-            return result
-        counts = np.array(sums[split:], np.float64)
-        even = counts.sum() / np.count_nonzero(counts)
-        policy, lopsided = config.data.class_weights, counts[counts > 0].min() < even / 2
-        if policy == "balanced" or (policy == "auto" and lopsided):
-            result.class_weights = (even / np.where(counts > 0, counts, even)).tolist()
-        return result
 
-    def inputs(self, x: NDArray[Any]) -> torch.Tensor:
-        """A missing number becomes the mean."""
-        x = x.astype(np.result_type(x.dtype, np.float32), order="C")
-        columns = _scaled_columns(self.columns, x)
-        columns -= self.means
-        columns /= self.scales
-        return torch.from_numpy(x).nan_to_num_().clamp_(-CLIP, CLIP).float()
+    @property
+    def positive(self) -> str | None:
+        classes = self.columns.classes
+        return (self.columns.positive or classes[1]) if len(classes) == 2 else None
 
-    def targets(self, y: NDArray[Any]) -> torch.Tensor:
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:32]
+
+    def inputs(self, rows: Rows, at: Indices | slice = slice(None)) -> list[Tensor]:
+        """The model's arguments for one batch of the rows."""
+        numbers, codes = rows.numbers[at], torch.from_numpy(rows.codes[at]).long()
+        means, units, lows, highs = self._figures
+        known = (lows <= numbers) & (numbers <= highs)
+        scaled = numbers.astype(np.result_type(numbers.dtype, np.float32), order="C")
+        scaled -= means
+        scaled /= units
+        clip = _PLAIN_CLIP if self.plain else _CLIP
+        values = torch.from_numpy(np.where(known, scaled, 0).clip(-clip, clip)).float()
+        if self.plain:
+            hot = [codes[:, [k]] == torch.arange(1, n + 1) for k, n in enumerate(self._indicators)]
+            return [torch.cat([values, *hot], 1)]
+        ranks = np.empty(numbers.shape, np.float32)
+        for column, scale in enumerate(self.scales):
+            ranks[:, column] = scale.ranks(numbers[:, column])
+        ranks[~known] = MISSING
+        return [values, torch.from_numpy(ranks), codes]
+
+    def targets(self, rows: Rows) -> Tensor:
+        if rows.events is not None:
+            return survival.targets(rows.y, rows.events)
         if self.columns.classes:
-            return torch.from_numpy(y)
-        return torch.from_numpy((y - self.target_mean) / self.target_scale).float()
+            return torch.from_numpy(rows.y)
+        return torch.from_numpy((rows.y - self.target_mean) / self.target_scale).float()
 
     @torch.no_grad()
-    def predict(self, model: torch.nn.Module, x: NDArray[Any]) -> NDArray[np.float64]:
-        """Class probabilities, or quantities in the target's own unit."""
-        model.eval()
-        like = next(model.parameters())
-        batches = self.inputs(x).split(1024)
-        outputs = torch.cat([model(batch.to(like)).cpu() for batch in batches]).double()
+    def predict(self, model: nn.Module, rows: Rows) -> Floats:
+        """Class probabilities, quantities in the target's own unit, or log-risks."""
+        size = min(1024, max(64, _CELLS_AT_ONCE // (self._numbers + 1)))
+        parts = []
+        with modes.evaluating(model):
+            for start in range(0, len(rows), size):
+                inputs = self.inputs(rows, slice(start, start + size))
+                parts.append(model(*batches.to_model(inputs, None, model)[0]).cpu())
+        outputs = torch.cat(parts).double()
         if not self.columns.classes:
             return (outputs.flatten() * self.target_scale + self.target_mean).numpy()
-        if outputs.numel() == len(x):  # a user's binary model with a single logit
-            outputs = torch.nn.functional.pad(outputs.reshape(-1, 1), (1, 0))
+        if outputs.numel() == len(rows):  # a user's binary model with a single logit
+            outputs = nn.functional.pad(outputs.reshape(-1, 1), (1, 0))
         return outputs.softmax(1).numpy()
+
+    def decide(self, probabilities: Floats) -> Indices:
+        """Each row's class number: of two classes by the threshold, or else the likeliest."""
+        if self.positive is None:
+            return probabilities.argmax(1)
+        code = self.columns.classes.index(self.positive)
+        return np.where(probabilities[:, code] >= self.threshold, code, 1 - code)
+
+    def far_outside(self, rows: Rows) -> NDArray[np.bool_]:
+        """Rows by numbers and dates: where a value is far outside what training saw."""
+        if self.columns.shape:
+            return np.zeros((len(rows), 0), bool)
+        far = [scale.is_far(each) for scale, each in zip(self.scales, rows.numbers.T, strict=True)]
+        return np.array(far, bool).reshape(len(far), len(rows)).T
+
+    @cached_property
+    def _figures(self) -> NDArray[Any]:
+        return np.array([(s.mean, s.unit, *s.tame) for s in self.scales]).reshape(-1, 4).T

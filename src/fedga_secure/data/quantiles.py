@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from fedga_secure.recipe import Floats
 
 CROWD = 5  # the fewest people behind any figure
+FEWEST = CROWD + 2  # a crowd, and an extreme person on either side
 QUANTILES = 256
-WILD = 5  # a value this many times a column's range beyond its end is a code or a slip
 _MOST_CODES = 3  # at either end of a column
 _MAGNITUDES = 4.0 ** np.arange(-27, 35)
 _GRID = np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES])
@@ -73,29 +73,51 @@ class Histogram:
         order = lows.argsort()
         return type(self)(lows[order], highs[order], counts[order], focus)
 
-    def quantiles(self, *, tame: bool = True) -> Floats:
-        """Evenly spaced in rank; none if there are too few people. `tame` leaves wild codes out."""
-        cells = self._without_codes() if tame else slice(None)
-        lows, highs, ranks = self.lows[cells], self.highs[cells], self.counts[cells].cumsum()
-        people = int(ranks[-1]) if len(ranks) else 0
-        if people < CROWD + 2:
-            return np.empty(0)
+    def without_codes(self) -> Self:
+        """Without the few cells at either end that a wide gap sets apart, as it does 999."""
+        for below, above in product(range(_MOST_CODES, -1, -1), repeat=2):
+            first, last = below, len(self.counts) - 1 - above
+            inner = slice(first, last + 1)
+            if last <= first or self.counts[inner].sum() < self.counts.sum() / 3:
+                continue
+            reach = wild_beyond(self.highs[last] - self.lows[first], last - first + 1)
+            apart_below = not below or self.lows[first] - self.highs[first - 1] > reach
+            apart_above = not above or self.lows[last + 1] - self.highs[last] > reach
+            if apart_below and apart_above:
+                return type(self)(self.lows[inner], self.highs[inner], self.counts[inner])
+        return self
+
+    def quantiles(self) -> Floats:
+        """Evenly spaced in rank; none if there are too few people."""
+        return np.sort([_roundest(*span) for span in zip(*self._crowds(), strict=True)])
+
+    def rough_range(self) -> float:
+        """How far the crowds reach, rounded down to a power of two. Zero for a single value."""
+        starts, ends = self._crowds()
+        if not len(starts) or ends[-1] - starts[0] <= max(math.ulp(starts[0]), 2 * _MAGNITUDES[0]):
+            return 0.0
+        return 2.0 ** math.floor(math.log2(ends[-1] - starts[0]))
+
+    def _crowds(self) -> tuple[Floats, Floats]:
+        """Where the runs of `CROWD` neighbours that stand for the quantiles start and end."""
+        ranks, people = self.counts.cumsum(), int(self.counts.sum())
+        if people < FEWEST:
+            return np.empty(0), np.empty(0)
         extreme = min(CROWD - 1, max(1, people // 10))
         count = min(QUANTILES, max(2, (people - 2 * extreme) // CROWD))
         firsts = np.linspace(extreme, people - extreme - CROWD, count).round()
-        starts = lows[ranks.searchsorted(firsts, "right")]
-        ends = highs[ranks.searchsorted(firsts + CROWD - 1, "right")]
-        return np.sort([_roundest(*span) for span in zip(starts, ends, strict=True)])
+        first, last = (ranks.searchsorted(each, "right") for each in (firsts, firsts + CROWD - 1))
+        return self.lows[first], self.highs[last]
 
     @cached_property
-    def _crowd(self) -> float:
-        return max(CROWD, self.counts.sum() / QUANTILES)
+    def _per_piece(self) -> float:
+        return max(CROWD / 2, int(self.counts.sum()) / QUANTILES)
 
     @cached_property
     def _crowded(self) -> NDArray[np.bool_]:
         one_value = self.highs <= np.nextafter(self.lows, np.inf)
         zero = (self.lows < 0) & (self.highs == _MAGNITUDES[0])
-        return np.asarray((self.counts >= self._crowd) & ~one_value & ~zero)
+        return np.asarray((self.counts >= 2 * self._per_piece) & ~one_value & ~zero)
 
     @cached_property
     def _dominant(self) -> int | None:
@@ -114,7 +136,7 @@ class Histogram:
         low, high = self.lows[cell], self.highs[cell]
         if low < 0 < high:
             return _GRID
-        pieces = max(2, self.counts[cell] / self._crowd)
+        pieces = self.counts[cell] / self._per_piece
         step = max(2.0 ** math.floor(math.log2((high - low) / pieces)), math.ulp(low))
         inner = np.arange(math.floor(low / step) + 1, math.ceil(high / step)) * step
         if self.focus is not None and cell == self._dominant:
@@ -122,21 +144,10 @@ class Histogram:
             inner = np.concatenate([inner, self.focus - around, self.focus + around])
         return np.unique(np.clip([low, np.nextafter(low, np.inf), *inner, high], low, high))
 
-    def _without_codes(self) -> slice:
-        """The cells that remain without the few at either end that a wide gap sets apart."""
-        cells = len(self.counts)
-        for below, above in product(range(_MOST_CODES, -1, -1), repeat=2):
-            first, last = below, cells - 1 - above
-            if last <= first or self.counts[first : last + 1].sum() < self.counts.sum() / 3:
-                continue
-            reach = WILD * (self.highs[last] - self.lows[first])
-            if last - first < 4:
-                reach *= 10  # doses of 0, 1, 10 and 100 are no codes
-            apart_below = not below or self.lows[first] - self.highs[first - 1] > reach
-            apart_above = not above or self.lows[last + 1] - self.highs[last] > reach
-            if apart_below and apart_above:
-                return slice(first, last + 1)
-        return slice(None)
+
+def wild_beyond(span: float, values: int) -> float:
+    """How far outside a column's range a value is a code or a slip, and no measurement."""
+    return span * (5 if values >= 5 else 50)  # doses of 0, 1, 10 and 100 are no codes
 
 
 def _roundest(low: float, high: float) -> float:

@@ -1,56 +1,110 @@
 """A learner on rows that can be scaled only once all sites have pooled their statistics."""
 
+import logging
 from collections.abc import Sequence
-from fractions import Fraction
+from typing import Self
 
+import numpy as np
 import torch
-from torch import nn
-from torch.utils.data import TensorDataset
+from torch import Tensor, nn
 
-from fedga_secure.config.data import Schema
 from fedga_secure.config.file import Config
-from fedga_secure.data import preprocessing
-from fedga_secure.data.preprocessing import Preprocessing
+from fedga_secure.data.census import Census
+from fedga_secure.data.preprocessing import Design, Preprocessing
 from fedga_secure.data.rows import Rows
 from fedga_secure.data.sources import random_for
 from fedga_secure.errors import DataError
-from fedga_secure.learning import splits
+from fedga_secure.learning import splits, survival, table_model
 from fedga_secure.learning.objective import Objective
 from fedga_secure.learning.samples import Samples
 from fedga_secure.learning.trainer import Trainer
 from fedga_secure.protocol.learner import Score
 from fedga_secure.protocol.tallies import Sums, Tally
 
-_ONE = 1 << 120  # in fixed point
+log = logging.getLogger("fedga_secure")
 
 
 class RowLearner:
-    def __init__(self, name: str, rows: Rows, config: Config, schema: Schema) -> None:
-        self._rows, self._config, self._schema = rows, config, schema
+    """Given a whole `Preprocessing` as its design, it keeps that and pools nothing."""
+
+    def __init__(
+        self, name: str, rows: Rows, test: Rows | None, config: Config, design: Design
+    ) -> None:
+        self.name, self.test = name, test
+        self._rows, self._config, self._design = rows, config, design
+        self._stored = design if isinstance(design, Preprocessing) else None
+        self._objective = Objective() if rows.events is None else survival.objective()
+        # A user's model, and one from before settings followed the size, keep the general ones.
+        self._suited = not design.model.factory and not (self._stored and not self._stored.rows)
+        holdout = config.training.holdout
+        if self._suited and "holdout" not in config.training.model_fields_set:
+            holdout = table_model.HOLDOUT
         random = random_for(config.seed, "holdout", name)
         try:
-            self._parts = splits.hold_out(rows.y, config.training.holdout, random, rows.groups)
+            self._kept, self._held = splits.hold_out(rows.strata, holdout, random, rows.groups)
         except DataError as error:
             raise DataError(f"{name}: {error}") from None
-        self.samples = len(self._parts[0])
+        self.samples = len(self._kept)
+        balanced = config.data.class_weights == "balanced" and bool(design.columns.classes)
+        self._census = Census(rows, design.columns, balanced, config.seed)
         self.preprocessing: Preprocessing | None = None
+        if self._stored:
+            self._adopt(self._stored)
+
+    @property
+    def training(self) -> Rows:
+        return self._rows.take(self._kept)
+
+    @property
+    def held_out(self) -> Rows:
+        return self._rows.take(self._held)
+
+    def afresh(self) -> Self:
+        """The same site before any pooling."""
+        design = self._stored.model_copy() if self._stored else self._design
+        return type(self)(self.name, self._rows, self.test, self._config, design)
 
     def tally(self, pooled: Sequence[Sums]) -> Tally | None:
-        if pooled:
-            return None
-        return Tally([round(n * _ONE) for n in preprocessing.tally(self._schema, self._rows)], 280)
+        return None if self._stored else self._census.tally(pooled)
 
     def prepare(self, pooled: Sequence[Sums]) -> None:
-        sums = [Fraction(number, _ONE) for number in pooled[0]]
-        self.preprocessing = scaling = Preprocessing.from_sums(self._config, self._schema, sums)
-        dataset = TensorDataset(scaling.inputs(self._rows.x), scaling.targets(self._rows.y))
-        data, held_out = (Samples(dataset, rows=torch.from_numpy(part)) for part in self._parts)
-        weights = torch.tensor(scaling.class_weights) if scaling.class_weights else None
-        objective = Objective(class_weights=weights)
-        self._trainer = Trainer(data, held_out, self._config.training, objective)
+        if not self._stored:
+            totals = self._census.totals(pooled)
+            self._adopt(Preprocessing.from_totals(self._config, self._design, totals))
+        self._warn_of_odd_columns()
 
-    def train(self, model: nn.Module, round: int) -> None:
-        self._trainer.train(model, round)
+    def train(self, model: nn.Module, round: int) -> float | None:
+        return self._trainer.train(model, round)
 
     def score(self, model: nn.Module) -> Score:
         return self._trainer.score(model)
+
+    def _adopt(self, scaling: Preprocessing) -> None:
+        self.preprocessing = scaling
+        rows, targets = self._rows, scaling.targets(self._rows)
+
+        def batch(numbers: list[int]) -> list[Tensor]:
+            at = np.array(numbers)
+            return [*scaling.inputs(rows, at), targets[at]]
+
+        data, held_out = (
+            Samples(range(len(rows)), batch, torch.from_numpy(part))
+            for part in (self._kept, self._held)
+        )
+        training = self._config.training
+        if self._suited and scaling.rows:
+            training = table_model.training_for(scaling.rows, training)
+        if scaling.class_weights:
+            self._objective.class_weights = torch.tensor(scaling.class_weights)
+        self._trainer = Trainer(
+            data, held_out, training, self._objective, rounds=self._config.rounds
+        )
+
+    def _warn_of_odd_columns(self) -> None:
+        assert self.preprocessing
+        scaling = self.preprocessing
+        for name, scale, own in zip(
+            scaling.columns.numbers, scaling.scales, self._census.columns, strict=False
+        ):
+            if mismatch := scale.mismatch(own):
+                log.warning("%s: %r %s. Check its unit and its codes.", self.name, name, mismatch)
