@@ -14,6 +14,7 @@ from fedga_secure.data.encoder import Encoder
 from fedga_secure.data.preprocessing import Preprocessing
 from fedga_secure.data.readers import read_table
 from fedga_secure.data.rows import Rows
+from fedga_secure.data.trained import load_run
 from fedga_secure.errors import ConfigError, DataError, FormatError, bullets
 from fedga_secure.learning import models
 from fedga_secure.records import parse
@@ -26,36 +27,24 @@ def predict(
     run: Path, file: Path, spelling: Spelling, keep: list[str], code: Path
 ) -> tuple[str, list[str]]:
     """CSV text with one row for each of the file's, and notes for the user."""
-    if not (stored := run / preprocessing.FILE).exists():
-        raise DataError(f"{run} is not a finished run on data files: it has no {stored.name}")
-    scaling = parse(Preprocessing, read_file(stored, "the preprocessing"), str(stored))
+    scaling, model = load_run(run, code)
     schema = scaling.columns
     rows, columns, notes = _read(file, schema, spelling, keep)
-    if (factory := scaling.model.factory) and not _is_local(factory, code):
-        raise ConfigError(f"the model is built by {factory}; give its module's folder with --code")
-    shape, outputs = preprocessing.input_shape(schema), len(schema.classes) or 1
-    model = models.build(scaling.model, code.resolve(), 0, shape, outputs)
-    try:
-        model.load_state_dict(models.read_tensors(run / "model.safetensors"))
-    except RuntimeError as error:
-        raise FormatError(f"the model file does not fit the model: {error}") from None
-    predicted = scaling.predict(model, rows.x)
+    predicted = scaling.predict(model, rows)
     if schema.classes:
-        columns.append(("prediction", [schema.classes[k] for k in predicted.argmax(1)]))
+        columns.append(("prediction", [schema.classes[k] for k in scaling.decide(predicted)]))
         for label, chances in zip(schema.classes, predicted.T, strict=True):
             columns.append((f"probability_{label}", [f"{chance:.6f}" for chance in chances]))
+    elif scaling.event:
+        columns.append(("risk", [f"{risk:.7g}" for risk in np.exp(predicted)]))
     else:
         columns.append(("prediction", [f"{value:.7g}" for value in predicted]))
     if not schema.shape:
-        warnings = _warnings(schema, rows, _far_outside(scaling, rows))
+        warnings = _warnings(schema, rows, scaling.far_outside(rows))
         columns.append(("warning", warnings))
         if marked := sum(map(bool, warnings)):
             notes.append(f"{marked} of {len(rows)} predictions are doubtful: see their warning.")
     return _csv(columns), notes
-
-
-def _far_outside(scaling: Preprocessing, rows: Rows) -> NDArray[np.bool_]:
-    return np.asarray(abs(rows.numbers - scaling.means) > np.multiply(scaling.scales, 10))
 
 
 def _read(
@@ -103,12 +92,6 @@ def _csv(columns: Columns) -> str:
     rows = zip(*([name, *values] for name, values in columns), strict=True)
     csv.writer(text).writerows(map(_as_text, row) for row in rows)
     return text.getvalue().replace("\r\n", "\n")
-
-
-def _is_local(factory: str, folder: Path) -> bool:
-    """A run folder may come from someone else, so it cannot name just any installed function."""
-    module = folder.joinpath(*factory.partition(":")[0].split("."))
-    return module.with_suffix(".py").is_file() or (module / "__init__.py").is_file()
 
 
 def _as_text(cell: str) -> str:

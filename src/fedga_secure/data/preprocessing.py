@@ -18,6 +18,7 @@ from fedga_secure.config.model import Model
 from fedga_secure.data.census import Totals
 from fedga_secure.data.rows import Rows
 from fedga_secure.data.scales import Scale
+from fedga_secure.data.schema import with_positive
 from fedga_secure.learning import batches, models, survival
 from fedga_secure.learning.splits import Indices
 from fedga_secure.learning.table_model import MISSING, TableModel
@@ -58,9 +59,12 @@ class Design(Record):
 
     @cached_property
     def _indicators(self) -> list[int]:
-        """A plain input has a 0 or 1 for each listed category, or else for each bucket."""
-        listed = self.columns.categories
-        return [len(listed.get(name, ())) or n - 1 for name, n in self.columns.codes.items()]
+        """A plain input has a 0 or 1 for each listed category, and each hashed column's bucket."""
+        columns = self.columns
+        return [
+            count - 1 if name in columns.hashed else len(columns.categories[name])
+            for name, count in columns.codes.items()
+        ]
 
 
 class Preprocessing(Design):
@@ -102,8 +106,7 @@ class Preprocessing(Design):
 
     @property
     def positive(self) -> str | None:
-        classes = self.columns.classes
-        return (self.columns.positive or classes[1]) if len(classes) == 2 else None
+        return with_positive(self.columns, None).positive
 
     @property
     def digest(self) -> str:
@@ -154,7 +157,7 @@ class Preprocessing(Design):
     def decide(self, probabilities: Floats) -> Indices:
         """Each row's class number: of two classes by the threshold, or else the likeliest."""
         if self.positive is None:
-            return probabilities.argmax(1)
+            return np.asarray(probabilities.argmax(1))
         code = self.columns.classes.index(self.positive)
         return np.where(probabilities[:, code] >= self.threshold, code, 1 - code)
 

@@ -21,7 +21,7 @@ FEWEST = CROWD + 2  # a crowd, and an extreme person on either side
 QUANTILES = 256
 _MOST_CODES = 3  # at either end of a column
 _MAGNITUDES = 4.0 ** np.arange(-27, 35)
-_GRID = np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES])
+_GRID: Floats = np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES])
 _BITS = 0.5 ** np.arange(1, 49)
 
 Counts = NDArray[np.int64]
@@ -122,11 +122,11 @@ class Histogram:
     @cached_property
     def _dominant(self) -> int | None:
         holds_most = (self.counts > 0.9 * self.counts.sum()) & (self.lows * self.highs > 0)
-        return next(iter(np.flatnonzero(self._crowded & holds_most)), None)
+        return next(map(int, np.flatnonzero(self._crowded & holds_most)), None)
 
     @cached_property
     def _pieces(self) -> tuple[Floats, Floats]:
-        cuts = [self._cuts(cell) for cell in np.flatnonzero(self._crowded)]
+        cuts = [self._cuts(int(cell)) for cell in np.flatnonzero(self._crowded)]
         lows = np.concatenate([np.empty(0), *(each[:-1] for each in cuts)])
         return lows, np.concatenate([np.empty(0), *(each[1:] for each in cuts)])
 

@@ -17,9 +17,11 @@ from fedga_secure.learning.objective import Objective
 def objective() -> Objective:
     """A batch holds one site's rows, so this is Cox's model stratified by site."""
     try:
-        import torchsurv
+        import torchsurv  # type: ignore[import-untyped]
     except ImportError:
-        raise ConfigError("a time to an event needs: pip install 'fedga-secure[survival]'") from None
+        raise ConfigError(
+            "a time to an event needs: pip install 'fedga-secure[survival]'"
+        ) from None
     return Objective(partial(_cox_loss, torchsurv.neg_partial_log_likelihood), _concordance)
 
 
