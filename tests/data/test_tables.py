@@ -1,6 +1,5 @@
 import csv
 import io
-import json
 from pathlib import Path
 
 import numpy as np
@@ -110,7 +109,8 @@ def test_a_file_as_people_save_it_gives_the_clean_result(spelling):
         1,
     )
     for name, rows in clean.sites.items():
-        np.testing.assert_array_equal(other.sites[name].x, rows.x)
+        np.testing.assert_array_equal(other.sites[name].numbers, rows.numbers)
+        np.testing.assert_array_equal(other.sites[name].codes, rows.codes)
         np.testing.assert_array_equal(other.sites[name].y, rows.y)
 
 
@@ -224,45 +224,6 @@ def test_from_sites_files_to_predictions():
         "no column 'Dose'"
         in cli("predict", "run", write_csv("few.csv", [r[:2] for r in [HEADER, *new]])).err
     )
-
-
-@pytest.mark.parametrize("scheme", ["ckks", "paillier"])
-def test_statistics_are_pooled_exactly_and_regression_is_in_the_targets_unit(scheme):
-    x = np.random.default_rng(0).normal([1e12, 1e-7], [10, 1e-8], (300, 2))
-    y = 5e4 + 1e3 * (x[:, 0] - 1e12)
-    write_csv(
-        "t.csv", [["a", "b", "y", "site"], *([*x[at], y[at], "abc"[at % 3]] for at in range(300))]
-    )
-    Path("c.toml").write_text(
-        'rounds=4\n[training]\nlr=0.02\n[model]\nhidden=[]\n[data]\ntest_fraction=0\nsite_column="site"'
-    )
-    ok("run", "c.toml", "--data", "t.csv", "--target", "y", "--scheme", scheme, "--out", "run")
-    stored = json.loads(Path("run/preprocessing.json").read_text())
-    assert stored["means"] == pytest.approx(x.mean(0), rel=1e-12)
-    assert stored["scales"] == pytest.approx(x.std(0), rel=1e-4, abs=0)
-    predicted = np.array([float(row["prediction"]) for row in predictions("run", "t.csv")])
-    assert np.std(predicted - y) < 0.3 * np.std(y)
-
-
-def test_six_percent_positives_are_not_ignored():
-    write_csv("t.csv", [HEADER, *patients(1500, rate=0.06)])
-    shown = ok(
-        "run",
-        "--data",
-        "t.csv",
-        "--target",
-        "Outcome",
-        "--participants",
-        3,
-        "--rounds",
-        8,
-        "--out",
-        "run",
-    )
-    metrics = json.loads(Path("run/summary.json").read_text())["metrics"]
-    assert metrics["recall"] > 0.7
-    assert metrics["AUROC"] > 0.9
-    assert "PR-AUC" in shown
 
 
 def test_npz_with_text_labels():

@@ -42,8 +42,7 @@ class Encoder:
         for at, (name, count) in enumerate(schema.codes.items()):
             with self._gathering():
                 codes[:, at] = self._codes(table[name], count)
-        listed = tuple(len(schema.categories.get(name, ())) for name in schema.codes)
-        return Rows(numbers, codes, np.zeros(len(table)), listed=listed)
+        return Rows(numbers, codes, np.zeros(len(table)))
 
     def rows(self, table: Table, data: Data, group: str | None, site: str | None) -> Rows:
         """The rows that have an outcome."""

@@ -9,16 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedga_secure.config.data import Schema, Spelling
-from fedga_secure.data import arrays, cells, preprocessing
+from fedga_secure.data import arrays, cells
 from fedga_secure.data.encoder import Encoder
-from fedga_secure.data.preprocessing import Preprocessing
 from fedga_secure.data.readers import read_table
 from fedga_secure.data.rows import Rows
 from fedga_secure.data.trained import load_run
-from fedga_secure.errors import ConfigError, DataError, FormatError, bullets
-from fedga_secure.learning import models
-from fedga_secure.records import parse
-from fedga_secure.storage import read_file
+from fedga_secure.errors import DataError, bullets
 
 Columns = list[tuple[str, Iterable[str]]]
 

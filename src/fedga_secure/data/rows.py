@@ -19,15 +19,9 @@ class Rows:
     events: NDArray[np.bool_] | None = None  # whether each time ended in the event
     groups: Labels | None = None
     sites: Labels | None = None
-    listed: tuple[int, ...] = ()
 
     def __len__(self) -> int:
         return len(self.y)
-
-    @property
-    def x(self) -> NDArray[Any]:
-        blocks = [self.codes[:, [k]] == np.arange(1, n + 1) for k, n in enumerate(self.listed)]
-        return np.column_stack([self.numbers, *blocks]) if blocks else self.numbers
 
     @property
     def strata(self) -> Labels:
