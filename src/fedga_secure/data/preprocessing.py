@@ -4,7 +4,7 @@ import hashlib
 import math
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -115,7 +115,7 @@ class Preprocessing(Design):
     def inputs(self, rows: Rows, at: Indices | slice = slice(None)) -> list[Tensor]:
         """The model's arguments for one batch of the rows."""
         numbers, codes = rows.numbers[at], torch.from_numpy(rows.codes[at]).long()
-        means, units, lows, highs = self._figures
+        means, units, lows, highs = np.reshape(self._figures, (-1, 4)).T
         known = (lows <= numbers) & (numbers <= highs)
         scaled = numbers.astype(np.result_type(numbers.dtype, np.float32), order="C")
         scaled -= means
@@ -169,5 +169,5 @@ class Preprocessing(Design):
         return np.array(far, bool).reshape(len(far), len(rows)).T
 
     @cached_property
-    def _figures(self) -> NDArray[Any]:
-        return np.array([(s.mean, s.unit, *s.tame) for s in self.scales]).reshape(-1, 4).T
+    def _figures(self) -> list[tuple[float, ...]]:
+        return [(scale.mean, scale.unit, *scale.tame) for scale in self.scales]

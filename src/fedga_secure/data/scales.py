@@ -1,6 +1,5 @@
 """What is known of one column of numbers over all sites, and placing values against it."""
 
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -57,7 +56,8 @@ class Scale(Record):
 
     def ranks(self, values: Floats) -> Floats:
         """From 0 at the first edge to 1 at the last."""
-        return np.interp(values, *self._knots)
+        edges = self.edges or (self.mean,)
+        return np.interp(values, edges, np.arange(len(edges))) / max(1, len(edges) - 1)
 
     def is_far(self, values: Floats) -> NDArray[np.bool_]:
         edges = self.edges or (self.mean,)
@@ -75,8 +75,3 @@ class Scale(Record):
         if abs(median - middle) <= 3 * (third - first) or (low < high and first == third):
             return None
         return f"is typically {median:.4g} here, but {middle:.4g} over all sites"
-
-    @cached_property
-    def _knots(self) -> tuple[Floats, Floats]:
-        edges = np.array(self.edges or (self.mean,))
-        return edges, np.linspace(0, 1, len(edges))

@@ -1,6 +1,7 @@
 """A finished run's preprocessing and model: to predict with, or to start another run from."""
 
 from pathlib import Path
+from typing import Literal
 
 from pydantic import ConfigDict
 from torch import nn
@@ -22,7 +23,7 @@ MODEL = "model.safetensors"
 class _Versioned(Record):
     model_config = ConfigDict(extra="ignore")
 
-    version: int = 1
+    version: Literal[1, 2] = 1
 
 
 def read_preprocessing(run: Path) -> Preprocessing:
