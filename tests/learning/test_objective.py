@@ -2,7 +2,7 @@ import math
 
 import pytest
 import torch
-from sklearn.metrics import accuracy_score, r2_score, roc_auc_score
+from sklearn.metrics import accuracy_score, balanced_accuracy_score, r2_score, roc_auc_score
 from torch import nn
 from torch.nn import functional as F
 from trials import QUICK, X, Y, datasets, fitted, job, rehearse
@@ -100,6 +100,9 @@ def test_accuracy_and_r2_of_several_columns_are_scikit_learns():
     assert Objective().score(model, [(200, (X[0], y))]).fitness == pytest.approx(expected, rel=1e-5)
     expected = accuracy_score(Y[0], model(X[0]).argmax(1))
     assert Objective().score(model, [(200, (X[0], Y[0]))]).fitness == expected
+    expected = balanced_accuracy_score(Y[0], model(X[0]).argmax(1))
+    weighted = Objective(class_weights=torch.tensor([1, 2])).score(model, [(200, (X[0], Y[0]))])
+    assert weighted.fitness == pytest.approx(expected)
 
 
 def test_the_class_axis_is_settled_once_and_never_guessed():

@@ -21,6 +21,8 @@ from fedga_secure.learning import adapters
 from fedga_secure.protocol.generators import seeded
 from fedga_secure.storage import atomic, write_file
 
+FILE = "model.safetensors"
+
 
 class Perceptron(nn.Sequential):
     def __init__(self, widths: list[int]) -> None:
@@ -123,7 +125,7 @@ def publish(model: nn.Module, folder: Path) -> None:
         config, tensors = adapters.exported(model)
         write_file(folder / adapters.CONFIG, config)
         write_tensors(tensors, folder / adapters.WEIGHTS)
-    save(model, folder / "model.safetensors")
+    save(model, folder / FILE)
 
 
 def save(model: nn.Module, path: Path) -> None:

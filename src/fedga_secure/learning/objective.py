@@ -119,6 +119,8 @@ class Objective:
                     outputs.append(output)
                     targets.append(target)
         mean = total / sum(sizes)
+        if not self.metric and self.class_weights is not None:
+            return Score(mean, tasks.balanced_accuracy(torch.cat(outputs), torch.cat(targets)))
         if not self.metric:
             return Score(mean, task.fitness(outputs, targets) if task else -mean)
         try:

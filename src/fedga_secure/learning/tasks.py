@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from operator import mul
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -17,9 +18,13 @@ IGNORED = -100  # the class label that torch and Hugging Face leave out
 
 
 # Every candidate is scored at every site, and scikit-learn's input checks would take longer than a
-# small model's forward passes. Tests hold these two to its results.
+# small model's forward passes. Tests hold these to its results.
 def accuracy(predicted: Tensor, actual: Tensor) -> float:
     return float((predicted == actual).double().mean())
+
+
+def balanced_accuracy(predicted: Tensor, actual: Tensor) -> float:
+    return fmean(accuracy(predicted[actual == label], label) for label in actual.unique())
 
 
 def r2(predicted: Tensor, actual: Tensor) -> float:

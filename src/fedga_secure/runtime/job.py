@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 from torch import nn
 
@@ -29,6 +30,19 @@ class Job:
     test: Callable[[nn.Module], float] | None = None  # gives the headline figure
     notes: list[str] = field(default_factory=list)
     start: str = field(default="", kw_only=True)  # digest of the scaling that a run starts from
+    earlier: Path | None = field(default=None, kw_only=True)  # the folder of the run it starts from
+
+    def starting_from(self, run: str | Path | None) -> Self:
+        """The same job, with an earlier run's model as its initial one."""
+        if run is None:
+            return self
+
+        def trained() -> nn.Module:
+            model = self.build()
+            models.load(model, Path(run, models.FILE))
+            return model
+
+        return replace(self, build=trained, earlier=Path(run))
 
     def rehearse(self, model: nn.Module, *, saving: bool = True) -> None:
         """Try the model on the data, changing neither, and raise with every problem found.

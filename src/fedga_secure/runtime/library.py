@@ -1,7 +1,6 @@
 """`fedga.train`."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from fedga_secure.learning import models
 from fedga_secure.learning.objective import Loss, Metric
 from fedga_secure.learning.samples import Collate
 from fedga_secure.protocol.records import RoundRecord
+from fedga_secure.report.tensorboard import tracking
 from fedga_secure.runtime.coordinator import log
 from fedga_secure.runtime.job import Sites, from_datasets
 from fedga_secure.runtime.local import LocalRun, Output, Result
@@ -50,6 +50,8 @@ def train(
     out: str | Path | None = None,
     resume: bool = False,
     keys: str | Path = "keys",
+    start_from: str | Path | None = None,
+    tensorboard: str | Path | None = None,
     **more: Any,
 ) -> Result:
     """Train a copy of `model` across `sites`, with the server and all participants in this process.
@@ -71,16 +73,15 @@ def train(
     )
     if resume and out is None:
         raise ConfigError("resume needs the run's folder as out")
-    chosen = strategy_for(settings)
-    if selection:
-        chosen = replace(chosen, select=selection, reason="not selected")
-    chosen = replace(chosen, cross=crossover or chosen.cross, mutate=mutation or chosen.mutate)
+    chosen = strategy_for(settings, selection=selection, crossover=crossover, mutation=mutation)
     job = from_datasets(
         partial(models.clone, model), settings, sites, validation, test, loss, metric, collate_fn
     )
-    run = LocalRun(job, settings, strategy=chosen, device=device)
+    run = LocalRun(job.starting_from(start_from), settings, strategy=chosen, device=device)
     for warning in run.warnings:
         log.warning(warning)
     for note in run.notes:
         log.info(note)
-    return run.run(None if out is None else Output(Path(out), resume, Path(keys)), on_round)
+    output = None if out is None else Output(Path(out), resume, Path(keys))
+    with tracking(tensorboard, on_round) as each_round:
+        return run.run(output, each_round)
