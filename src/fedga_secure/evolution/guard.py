@@ -5,17 +5,19 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fedga_secure.evolution.population import Report, influence, trimmed_mean
+from fedga_secure.evolution.population import Report, trimmed_mean
 
 TOLERANCE = 0.05
 PATIENCE = 5
 
 
-def leading(reports: Mapping[str, Report]) -> int:
-    """The candidate with the lowest loss over all participants."""
+def leading(reports: Mapping[str, Report], lead: float) -> int:
+    """The candidate with the lowest loss over all participants; the first, unless by that lead."""
     losses = np.array([report.losses for report in reports.values()])
-    weights = list(influence(reports).values())
-    return int(np.argmin([trimmed_mean(column - losses[:, 0], weights) for column in losses.T]))
+    weights = [report.samples for report in reports.values()]
+    rises = [trimmed_mean(column - losses[:, 0], weights) for column in losses.T]
+    is_clear = min(rises) < -lead * abs(trimmed_mean(losses[:, 0], weights))
+    return int(np.argmin(rises)) if is_clear else 0
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Guard:
     ) -> "Guard":
         """Having taken in a candidate's losses."""
         losses = {name: report.losses[candidate] for name, report in reports.items()}
-        weights = influence(reports)
+        weights = {name: report.samples for name, report in reports.items()}
         guard = replace(
             self,
             rounds_since_best=trained - self.trained_at_best,
@@ -64,7 +66,7 @@ class Guard:
         return was_near and self.rounds_since_best < PATIENCE
 
 
-def _rise(now: dict[str, float], then: dict[str, float], weights: dict[str, float]) -> float:
+def _rise(now: dict[str, float], then: dict[str, float], weights: dict[str, int]) -> float:
     """The relative rise in loss among those who reported both times."""
     common = [name for name in now if name in then]
     if not common:

@@ -18,12 +18,15 @@ class Report:
     pick: int  # the candidate behind its upload
     fitness: float  # where its metric is undefined, the others' mean
     crowded: bool = False  # its weights are growing towards max_weight
+    length: float = 0.0  # of its update, where the strategy bounds that
+    response: float | None = None  # these two are explained in conduct.py
+    breadth: float = 1.0
 
 
 @dataclass(frozen=True)
 class Group:
     weights: dict[str, int]  # each member's weight in the group's sum
-    samples: float
+    samples: float  # fewer than its members have, if max_share capped them
     fitness: float
 
     @property
@@ -71,14 +74,14 @@ Crossover = Callable[[Pool], ArrayLike]  # children x groups, or children x gene
 Mutate = Callable[[Pool, int], Mutation]
 
 
-def influence(reports: Mapping[str, Report]) -> dict[str, float]:
-    """Sample counts, capped so that no claim lets one participant decide for all."""
-    cap = 10 * float(np.median([report.samples for report in reports.values()]))
-    return {name: min(report.samples, cap) for name, report in reports.items()}
-
-
 def trimmed_mean(values: ArrayLike, weights: ArrayLike) -> float:
-    """A weighted mean that, from five values on, one liar cannot move far."""
+    """A weighted mean that, from five values on, one liar cannot move far.
+
+    The largest and the smallest are dropped, unless one has most of the weight.
+    """
     order = np.argsort(values, kind="stable")
-    kept = order[1:-1] if len(order) >= 5 else order
+    ordered = np.take(weights, order)
+    is_kept = (2 * ordered > ordered.sum()) | (len(order) < 5)
+    is_kept[1:-1] = True
+    kept = order[is_kept]
     return float(np.average(np.take(values, kept), weights=np.take(weights, kept)))

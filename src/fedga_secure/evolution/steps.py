@@ -1,4 +1,4 @@
-"""A round of evolution as pure steps: judge the reports, assign groups, breed from their sums.
+"""A round of evolution as pure steps: judge the reports, assign groups, audit and breed their sums.
 
 Each takes the memory and returns a new one, so repeating a step repeats its result.
 """
@@ -9,16 +9,19 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fedga_secure.errors import ConfigError, PrivacyError
-from fedga_secure.evolution import breeding, grouping, privacy
+from fedga_secure.evolution import breeding, grouping, privacy, watch, weighing
+from fedga_secure.evolution.bounding import Bound
 from fedga_secure.evolution.grouping import Groups, Membership
 from fedga_secure.evolution.guard import Guard, leading
-from fedga_secure.evolution.population import Group, Mutation, Pool, Population, Report, influence
+from fedga_secure.evolution.population import Group, Mutation, Pool, Population, Report
 from fedga_secure.evolution.strategies import Strategy
+from fedga_secure.evolution.watch import Testimony, Watch
 from fedga_secure.recipe import Blend, Floats, averaging, max_noise
 from fedga_secure.settings.run import Settings
 
 WARM_UP = 4  # rounds until momentum is at full strength
 ALL_DONE = "all rounds done"
+INCOMPLETE = "its group was incomplete"
 Reports = Mapping[str, Report]
 
 
@@ -40,7 +43,12 @@ class Memory:
     bred_in: int = 0  # the last of them
     membership: Membership = field(default_factory=Membership)
     parents: tuple[tuple[float, ...], ...] = ((1.0,),)  # candidates x the sums that they came from
+    momentum: float = 0.0  # of the last children
+    # How the last candidates were judged, and the final ones will be.
+    voices: dict[str, int] = field(default_factory=dict)
+    lead: float = 0.0
     guard: Guard = field(default_factory=Guard)
+    watch: Watch = field(default_factory=Watch)
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,7 @@ class Verdict:
     held_out_loss: float  # of the leading candidate
     new_best: int | None  # that candidate, if it is the best so far
     stop: str | None  # why this round is to be the last
+    flagged: dict[str, str]  # name -> reason
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,8 @@ class Assignment:
     groups: Groups
     left_out: dict[str, str]  # name -> reason
     regrouped: bool
+    bound: float | None  # on the length of an update
+    flagged: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -66,7 +77,12 @@ class Brood:
 
 
 def judge(rules: Rules, memory: Memory, reports: Reports) -> tuple[Memory, Verdict]:
-    settings, leader = rules.settings, leading(reports)
+    settings, flagged = rules.settings, dict[str, str]()
+    if rules.strategy.watchful:
+        watched, flagged = watch.observe(memory.watch, _voices(rules, memory, reports), settings)
+        memory = replace(memory, watch=watched)
+    reports = _voices(rules, memory, reports)
+    leader = leading(reports, rules.strategy.lead)
     guard = memory.guard.after(memory.trained, memory.bred_in, reports, leader)
     mean_fitness = float(np.mean([report.fitness for report in reports.values()]))
     stop = None
@@ -76,33 +92,54 @@ def judge(rules: Rules, memory: Memory, reports: Reports) -> tuple[Memory, Verdi
         stop = f"no better held-out loss for {settings.patience} rounds"
     elif memory.trained + 1 >= settings.rounds:
         stop = ALL_DONE
-    verdict = Verdict(mean_fitness, guard.loss, leader if guard.is_best else None, stop)
-    return replace(memory, guard=guard), verdict
+    verdict = Verdict(mean_fitness, guard.loss, leader if guard.is_best else None, stop, flagged)
+    voices = {name: report.samples for name, report in reports.items()}
+    return replace(memory, guard=guard, voices=voices, lead=rules.strategy.lead), verdict
 
 
 def assign(rules: Rules, memory: Memory, round: int, reports: Reports) -> tuple[Memory, Assignment]:
     settings, strategy, standing = rules.settings, rules.strategy, memory.membership
     random = rules.random(round, 0)
-    selected = _select(rules, round, reports, random)
+    selected = _select(rules, round, memory.watch.admitted(reports), random)
+    watched, searched = watch.search(memory.watch, selected, settings, random)
     limits = settings.min_group_size, strategy.max_groups
-    if settings.groups:
+    if searched:
+        groups = searched
+    elif settings.groups:
         groups = tuple(tuple(sorted(group)) for group in settings.groups)
     elif strategy.random_groups:
         groups = grouping.split([selected[i] for i in random.permutation(len(selected))], *limits)
-    elif standing.still_fits(reports, selected):
+    elif not selected or standing.still_fits(reports, selected):
         groups = standing.groups
     else:
-        groups = grouping.split(sorted(selected, key=lambda name: reports[name].samples), *limits)
+        samples = {name: reports[name].samples for name in selected}
+        groups = weighing.groups_by_size(samples, settings, strategy.max_groups)
     membership = replace(standing, groups=groups)
     complete = membership.complete(selected)
     grouped = {name for group in complete for name in group}
-    left_out = {
-        name: "its group was incomplete" if name in selected else strategy.reason
-        for name in reports
-        if name not in grouped
-    }
+    reasons = dict.fromkeys(selected, watch.TRIED_WITHOUT if searched else INCOMPLETE)
+    reasons |= watched.excluded
+    left_out = {n: reasons.get(n, strategy.reason) for n in reports if n not in grouped}
     regrouped = bool(standing.groups) and set(standing.groups) != set(groups)
-    return replace(memory, membership=membership), Assignment(complete, left_out, regrouped)
+    bound = None
+    if strategy.watchful:
+        watched, bound = watch.bound(watched, _voices(rules, memory, reports))
+    flagged = watch.shortened({name: reports[name] for name in sorted(grouped)}, bound)
+    assignment = Assignment(complete, left_out, regrouped, bound, flagged)
+    return replace(memory, membership=membership, watch=watched), assignment
+
+
+def audit(
+    rules: Rules,
+    memory: Memory,
+    groups: Groups,
+    reports: Reports,
+    bound: Bound,
+    testimonies: Mapping[str, Testimony],
+) -> tuple[Memory, dict[str, str]]:
+    """Also gives the members of the groups that must sit the round out, with the reason."""
+    watched, failed = watch.audit(memory.watch, groups, reports, bound, testimonies, rules.settings)
+    return replace(memory, watch=watched), failed
 
 
 def attend(memory: Memory, uploaded: Collection[str], present: Collection[str]) -> Memory:
@@ -112,11 +149,9 @@ def attend(memory: Memory, uploaded: Collection[str], present: Collection[str]) 
 def breed(
     rules: Rules, memory: Memory, round: int, groups: Groups, reports: Reports, last: bool
 ) -> tuple[Memory, Brood]:
-    strategy, samples = rules.strategy, influence(reports)
-    weighed = [_weigh(rules.settings, names, reports, samples) for names in groups]
-    number = memory.trained + 1
-    every = rules.settings.evolution.siblings_every
-    siblings = bool(every) and (last or memory.trained % every == 0)
+    strategy, number = rules.strategy, memory.trained + 1
+    weighed = [_weigh(rules.settings, names, reports) for names in groups]
+    siblings = _wants_siblings(rules, memory, last)
     pool = Pool(round, tuple(weighed), rules.genes, siblings, rules.random(round, 1))
     parents = breeding.as_parents(strategy.cross(pool), pool)
     mutation = Mutation() if last else strategy.mutate(pool, len(parents))
@@ -128,14 +163,15 @@ def breed(
     loudest = max_noise(rules.settings.max_weight)
     children = breeding.breed(pool, parents, lineage, momentum, mutation, loudest)
     rows = tuple(map(tuple, parents.mean(1).tolist()))
-    memory = replace(memory, trained=number, bred_in=round, parents=rows)
+    memory = replace(memory, trained=number, bred_in=round, parents=rows, momentum=momentum)
     return memory, Brood(weighed, children, momentum)
 
 
 def choose(memory: Memory, reports: Reports) -> tuple[Memory, int | None]:
     """The final candidate to keep, or None if an earlier round's was clearly better."""
-    leader = leading(reports)
-    guard = memory.guard.after(memory.trained, memory.bred_in, reports, leader)
+    heard = {n: replace(reports[n], samples=w) for n, w in memory.voices.items() if n in reports}
+    leader = leading(heard or reports, memory.lead)
+    guard = memory.guard.after(memory.trained, memory.bred_in, heard or reports, leader)
     return replace(memory, guard=guard), leader if guard.near_best else None
 
 
@@ -144,8 +180,25 @@ def first_parent(memory: Memory) -> Blend:
     return averaging(np.array(memory.parents[0]))
 
 
+def _voices(rules: Rules, memory: Memory, reports: Reports) -> dict[str, Report]:
+    """The reports that count, with sample counts capped so that no claim decides for all."""
+    admitted = memory.watch.admitted(reports) or dict(reports)
+    if len(admitted) < rules.settings.min_group_size:
+        return admitted
+    weights = privacy.weights({n: each.samples for n, each in admitted.items()}, rules.settings)
+    return {name: replace(admitted[name], samples=weight) for name, weight in weights.items()}
+
+
+def _wants_siblings(rules: Rules, memory: Memory, last: bool) -> bool:
+    """They cost a download each, so by default only when the loss stops falling, and at the end."""
+    if (every := rules.settings.evolution.siblings_every) is None:
+        return last or (memory.momentum > 0 and not memory.guard.trusts_momentum)
+    return every > 0 and (last or memory.trained % every == 0)
+
+
 def _select(rules: Rules, round: int, reports: Reports, random: np.random.Generator) -> list[str]:
-    fewest = rules.settings.min_group_size
+    if len(reports) < (fewest := rules.settings.min_group_size):
+        return []  # too many of those who came are excluded
     names = set(rules.strategy.select(Population(round, dict(reports), fewest, random)))
     if unknown := names - reports.keys():
         raise ConfigError(f"selection returned {unknown.pop()!r}, who is not in the population")
@@ -157,12 +210,11 @@ def _select(rules: Rules, round: int, reports: Reports, random: np.random.Genera
     return sorted(names)
 
 
-def _weigh(
-    settings: Settings, names: Sequence[str], reports: Reports, samples: Mapping[str, float]
-) -> Group:
-    weights = privacy.weights({name: reports[name].samples for name in names}, settings)
+def _weigh(settings: Settings, names: Sequence[str], reports: Reports) -> Group:
+    samples = {name: reports[name].samples for name in names}
+    weights = privacy.weights(samples, settings)
     fitness = np.average([reports[name].fitness for name in names], weights=[*weights.values()])
-    return Group(weights, sum(samples[name] for name in names), float(fitness))
+    return Group(weights, weighing.worth(names, samples, settings), float(fitness))
 
 
 def _lineage(memory: Memory, groups: Sequence[Group], reports: Reports) -> Floats:

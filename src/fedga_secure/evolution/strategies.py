@@ -18,8 +18,11 @@ class Strategy:
     max_groups: int = 1
     random_groups: bool = False
     momentum: float = 0.0
+    refinement: float = 0.0  # the gain on the orthogonalised step, or 0 for none
+    watchful: bool = False  # bound and audit updates, and follow each site's conduct
     guarded: bool = False  # drop momentum while the loss is not improving
     margin: float = 0.0  # how much better than the first a candidate must be, to get picked
+    lead: float = 0.0  # and over all sites, to become the global model
     pick: Pick = "before_training"
 
 
@@ -45,9 +48,12 @@ def _named(settings: Settings) -> Strategy:
             crossover.mean_and_siblings,
             partial(mutation.of_siblings, noise=knobs.noise or 0.0, jitter=knobs.jitter),
             max_groups=knobs.max_groups or 3,
-            momentum=0.9 if knobs.momentum is None else knobs.momentum,
+            momentum=0.8 if knobs.momentum is None else knobs.momentum,
+            refinement=3.0 if knobs.refinement is None else knobs.refinement,
+            watchful=knobs.audit is not False,
             guarded=True,
             margin=0.5,  # under skew, a small lead only means that a sibling is closer to home
+            lead=0.05,
             pick=knobs.pick or "before_training",
         )
     if settings.strategy == "patent":
@@ -67,5 +73,7 @@ def _named(settings: Settings) -> Strategy:
         partial(mutation.of_all, noise=knobs.noise or 0.0),
         max_groups=knobs.max_groups or 1,
         momentum=knobs.momentum or 0.0,
+        refinement=knobs.refinement or 0.0,
+        watchful=bool(knobs.audit),
         pick=knobs.pick or "before_training",
     )

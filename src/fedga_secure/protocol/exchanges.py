@@ -33,6 +33,7 @@ EXCHANGES: dict[type[Record], Exchange] = {
     m.Collect: Exchange(
         (m.Upload,), Wait.NOT, "to upload", follows=(m.Pool, m.Train, m.Evaluate), uploads=True
     ),
+    m.Audit: Exchange((m.Audited,), Wait.NOT, "to audit", follows=(m.Collect,)),
     m.Assess: Exchange((m.Scores,), Wait.FOR_QUORUM, "to score"),
     m.Evaluate: Exchange((m.Counted, m.Ready), Wait.BRIEFLY, "to evaluate"),
     m.Finish: Exchange((m.Ready,), Wait.BRIEFLY, "to fetch the model"),

@@ -10,6 +10,7 @@ from fedga_secure.protocol.pedigree import (
     Bytes32,
     Family,
     GroupSum,
+    Length,
     Member,
     Samples,
     TallyShape,
@@ -17,14 +18,16 @@ from fedga_secure.protocol.pedigree import (
 from fedga_secure.protocol.tallies import MAX_STAGES
 from fedga_secure.records import Record
 from fedga_secure.schemes.server_key import Digest, KeyInfo
-from fedga_secure.settings.run import MAX_PARTICIPANTS, Name
+from fedga_secure.settings.run import MAX_GROUPS, MAX_PARTICIPANTS, Name
 
 MAX_ATTACHMENTS = MAX_CHILDREN
 DEALT_AT_ONCE = 100
 MAX_SCORE = 1e30
+MAX_UNITS = 10**9
 Stage = Literal["decrypt", "score", "train", "encrypt"]
 Seconds = dict[Stage, Annotated[float, Field(ge=0, le=1e7)]]
 Figure = Annotated[float, Field(ge=-MAX_SCORE, le=MAX_SCORE)]
+Units = Annotated[int, Field(ge=-MAX_UNITS, le=MAX_UNITS)]
 Tallies = Annotated[tuple[GroupSum, ...], Field(max_length=MAX_STAGES)]
 Problem = Literal[
     "settings",
@@ -125,6 +128,7 @@ class SignedMember(NamedTuple):
 class Collect(Record):
     kind: Literal["collect"] = "collect"
     group: tuple[SignedMember, ...] = Field(max_length=MAX_PARTICIPANTS)
+    bound: Length | None = None  # on a model's update
 
 
 class Upload(Record):
@@ -170,6 +174,25 @@ class Report(Scored):
     kind: Literal["report"] = "report"
     offer: Offer
     crowded: bool
+    # Only where the strategy is watchful; `evolution/population.py` says what they are.
+    length: float = Field(0, ge=0, le=MAX_SCORE / 2)
+    response: float | None = Field(None, ge=-1, le=1)
+    breadth: float = Field(1, ge=1, le=1e6)
+
+
+class Audit(Record):
+    """Carries each group's sum, folded."""
+
+    kind: Literal["audit"] = "audit"
+    seed: Bytes32
+    sums: tuple[GroupSum, ...] = Field(min_length=1, max_length=MAX_GROUPS)
+
+
+class Audited(Record):
+    kind: Literal["audited"] = "audited"
+    claim: Units  # how far the site's update goes along its group's
+    lengths: tuple[Units, ...] = Field(max_length=MAX_GROUPS)  # of each group's update
+    seconds: Seconds
 
 
 # Closing
@@ -233,7 +256,7 @@ class Decline(Record):
 
 
 Request = (
-    Invite | Deal | Grant | Pool | Train | Collect | Assess | Evaluate | Finish | Suspend | Close
-) | Retire
-Reply = Hello | Dealt | Counted | Report | Upload | Scores | Ready | Decline
+    Invite | Deal | Grant | Pool | Train | Collect | Audit | Assess | Evaluate | Finish | Suspend
+) | (Close | Retire)
+Reply = Hello | Dealt | Counted | Report | Upload | Audited | Scores | Ready | Decline
 Body = Annotated[Request | Reply | Sealed, Field(discriminator="kind")]

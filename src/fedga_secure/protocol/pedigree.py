@@ -22,6 +22,7 @@ from fedga_secure.settings.run import MAX_GROUPS, MAX_PARTICIPANTS, Name, Settin
 MAX_SAMPLES = 10**9
 MAX_CHILDREN = 16
 Samples = Annotated[int, Field(ge=1, le=MAX_SAMPLES)]
+Length = Annotated[float, Field(gt=0, le=1e30)]
 Bytes32 = Annotated[bytes, Field(min_length=32, max_length=32)]
 Purpose = Literal["model", "pool", "evaluation"]
 
@@ -44,6 +45,8 @@ class GroupSum(Record):
     request: Bytes32  # the digest of the request that the tickets answered
     members: tuple[Member, ...] = Field(max_length=MAX_PARTICIPANTS)  # in name order
     tally: TallyShape | None = None
+    # On each update. Were it not the same for all, all but one could be told to upload nothing.
+    bound: Length | None = None
 
     @property
     def names(self) -> list[str]:
@@ -81,7 +84,7 @@ class Scope(NamedTuple):
         weights = total.weights(self.settings)
         context = streams.digest(
             *(total.purpose, self.run, self.fingerprint, total.round, total.exchange),
-            *(total.request, *(total.tally or (0, 0))),
+            *(total.request, (total.bound or 0.0).hex(), *(total.tally or (0, 0))),
             *(part for each in total.members for part in (*each, weights[each.name])),
         )
         return Source(context, len(total.members))

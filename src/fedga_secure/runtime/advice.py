@@ -35,9 +35,9 @@ def warnings(
 
 
 def notes(settings: Settings, participants: int) -> list[str]:
-    if settings.strategy == "genetic" and participants < 2 * settings.min_group_size:
+    if settings.strategy == "genetic" and participants == settings.min_group_size:
         return [
-            f"{participants} participants make one group, so there are no siblings, "
-            "and a participant that uploads harmful models cannot be found out."
+            f"{participants} participants are the fewest for a group, so one that does harm "
+            "can be flagged, but not left out."
         ]
     return []

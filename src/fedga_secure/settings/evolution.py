@@ -14,7 +14,10 @@ class Evolution(Section):
 
     momentum: float | None = Field(None, ge=0, le=0.9)
     max_groups: int | None = Field(None, ge=1, le=8)
-    siblings_every: int = Field(4, ge=0)
+    refinement: float | None = Field(None, ge=0, le=5)
+    audit: bool | None = None
+    max_regroupings: int = Field(20, ge=0)
+    siblings_every: int | None = Field(None, ge=0)
     jitter: float = Field(0.02, ge=0, le=0.5)
     noise: float | None = Field(None, ge=0, le=0.1)
     keep: float = Field(0.8, gt=0, le=1)

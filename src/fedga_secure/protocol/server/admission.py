@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import count
 
-from fedga_secure.evolution import steps
+from fedga_secure.evolution import steps, weighing
 from fedga_secure.protocol import messages as m
 from fedga_secure.protocol.pedigree import Family
 from fedga_secure.protocol.server import sums
@@ -39,6 +39,7 @@ def found(caller: Caller) -> Steps[None]:
     misfits = [name for name, hello in hellos.items() if hello.model != progress.model]
     failures |= (yield from caller.ask(invitation(caller, misfits))).failures()
     check(len(hellos) - len(misfits))
+    weighing.check({n: h.samples for n, h in hellos.items() if n not in misfits}, caller.settings)
 
     failures |= yield from _deal(caller, invited, m.DEALT_AT_ONCE)
     check(len(progress.members))

@@ -124,6 +124,8 @@ class Inbox:
             candidates = len(question.packet.blobs)
             if len(body.losses) != candidates or body.pick >= candidates:
                 raise RefusedError(f"the scores do not match the {candidates} candidates sent")
+        if isinstance(body, m.Audited) and len(body.lengths) != len(question.packet.blobs):
+            raise RefusedError("the lengths do not match the groups sent")
         if isinstance(body, m.Hello):
             if not body.model.layout.values:
                 raise RefusedError("the model is empty")

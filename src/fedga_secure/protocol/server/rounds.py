@@ -1,4 +1,4 @@
-"""One round: sites train and report, the selected upload, and the server breeds."""
+"""One round: sites train and report, the selected upload, they audit, and the server breeds."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -6,18 +6,17 @@ from collections.abc import Mapping
 import numpy as np
 
 from fedga_secure.errors import QuorumError, bullets
-from fedga_secure.evolution import steps
+from fedga_secure.evolution import bounding, steps
 from fedga_secure.evolution.population import Report
-from fedga_secure.evolution.steps import Rules
+from fedga_secure.evolution.steps import INCOMPLETE, Rules
 from fedga_secure.protocol import messages as m
 from fedga_secure.protocol.pedigree import Family
 from fedga_secure.protocol.records import RoundRecord, timed
-from fedga_secure.protocol.server import admission, sums
+from fedga_secure.protocol.server import admission, auditing, sums
 from fedga_secure.protocol.server.caller import Call, Caller, Save, Steps, require_quorum
 from fedga_secure.protocol.server.inbox import Inbox
 
 MAX_EMPTY = 5  # rounds in a row that train nothing
-INCOMPLETE = "its group was incomplete"
 
 
 def play(caller: Caller, rules: Rules) -> Steps[None]:
@@ -36,9 +35,9 @@ def play(caller: Caller, rules: Rules) -> Steps[None]:
     interrupted = {n: "the server stopped in mid-round" for g in assignment.groups for n in g}
     progress.open_round = record.model_copy(update={"left_out": record.left_out | interrupted})
     yield Save()
+    offers = ({name: replies[name].offer for name in group} for group in assignment.groups)
     described = [
-        sums.describe("model", round, trained, {name: replies[name].offer for name in group})
-        for group in assignment.groups
+        sums.describe("model", round, trained, each, bound=assignment.bound) for each in offers
     ]
     calls = (call for _, call in described)
     collected = yield from caller.ask(*calls, round=round, upload=progress.packing)
@@ -53,18 +52,23 @@ def play(caller: Caller, rules: Rules) -> Steps[None]:
             record.left_out = dict.fromkeys(description.names, INCOMPLETE) | record.left_out
     present = reports.keys() - collected.failures().keys()
     progress.memory = steps.attend(progress.memory, collected.replies(m.Upload), present)
+    if summed and assignment.bound:
+        summed = yield from _audit(caller, rules, record, summed, reports, assignment.bound)
     if summed:
         _breed(caller, rules, record, summed, reports, last=bool(verdict.stop))
     if verdict.stop and (summed or verdict.stop != steps.ALL_DONE):
         progress.stop, progress.phase = verdict.stop, "assess"
     yield from close(caller, record)
     yield from admission.admit(caller, trained)
-    if round - progress.memory.bred_in >= MAX_EMPTY and not progress.stop:
+    is_hopeful = progress.stop or progress.memory.watch.searching
+    if round - progress.memory.bred_in >= MAX_EMPTY and not is_hopeful:
         reasons = [f"{name}: {why}" for name, why in record.left_out.items()]
-        raise QuorumError(bullets(f"round {round}: no group is complete, time after time", reasons))
+        title = f"round {round}: no group is complete and passes, time after time"
+        raise QuorumError(bullets(title, reasons))
 
 
 def close(caller: Caller, record: RoundRecord) -> Steps[None]:
+    record.flagged = {n: why for n, why in record.flagged.items() if n not in record.left_out}
     caller.progress.round, caller.progress.open_round = record.round, None
     yield Save(record)
 
@@ -78,7 +82,7 @@ def as_reports(caller: Caller, replies: Mapping[str, m.Scored]) -> dict[str, Rep
             losses=each.losses,
             pick=each.pick,
             fitness=typical if each.fitness is None else each.fitness,
-            crowded=isinstance(each, m.Report) and each.crowded,
+            **each.model_dump(include={"crowded", "length", "response", "breadth"}),
         )
         for name, each in replies.items()
     }
@@ -102,6 +106,28 @@ def _train(caller: Caller, rules: Rules, round: int) -> Steps[Inbox | None]:
         return None
     require_quorum(count, fewest, f"round {round}", inbox.failures())
     return None
+
+
+def _audit(
+    caller: Caller,
+    rules: Rules,
+    record: RoundRecord,
+    summed: list[sums.Summed],
+    reports: steps.Reports,
+    limit: float,
+) -> Steps[list[sums.Summed]]:
+    """The sums that pass."""
+    progress = caller.progress
+    inbox = yield from auditing.ask(caller, summed, record)
+    _add_costs(record, inbox)  # a site that is silent now is not left out for it
+    error = bounding.error(progress.packing.layout.weights, caller.settings.max_weight)
+    groups = tuple(tuple(each.description.names) for each in summed)
+    bound, testimonies = bounding.Bound(limit, error), auditing.testimonies(inbox)
+    progress.memory, failed = steps.audit(
+        rules, progress.memory, groups, reports, bound, testimonies
+    )
+    record.left_out |= failed
+    return [each for each in summed if failed.keys().isdisjoint(each.description.names)]
 
 
 def _breed(
@@ -145,6 +171,7 @@ def _draft(
         groups=[],
         regrouped=assignment.regrouped,
         left_out=dict.fromkeys(trained.replies(m.Hello), "joining") | assignment.left_out,
+        flagged=assignment.flagged | verdict.flagged,
         refused=[],
         seconds=dict.fromkeys(("decrypt", "score", "train", "encrypt", "mix"), 0),
     )
@@ -154,9 +181,13 @@ def _draft(
 
 def _add(record: RoundRecord, inbox: Inbox) -> None:
     """Take an exchange's bytes, times and failures into the round's record."""
+    record.left_out |= inbox.failures()
+    _add_costs(record, inbox)
+
+
+def _add_costs(record: RoundRecord, inbox: Inbox) -> None:
     up, down = inbox.traffic()
     record.bytes_up, record.bytes_down = record.bytes_up + up, record.bytes_down + down
-    record.left_out |= inbox.failures()
     record.refused += [f"{name}: {why}" for name, why in inbox.refused.items()]
     seconds = Counter(record.seconds)
     for received in inbox.received.values():

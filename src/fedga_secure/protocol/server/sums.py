@@ -25,6 +25,7 @@ def describe(
     offered: Inbox,
     offers: Mapping[str, m.Offer],
     tally: TallyShape | None = None,
+    bound: float | None = None,
 ) -> tuple[GroupSum, Call]:
     """The sum of the given offers, and the call that collects it."""
     group = [
@@ -39,8 +40,9 @@ def describe(
         request=question.digest,
         members=tuple(member for member, _ in group),
         tally=tally,
+        bound=bound,
     )
-    return description, Call(description.names, m.Collect(group=tuple(group)))
+    return description, Call(description.names, m.Collect(group=tuple(group), bound=bound))
 
 
 def uploads_of(description: GroupSum, inbox: Inbox) -> list[EncryptedModel] | None:

@@ -1,17 +1,21 @@
 """Opening what the server sends: nothing is decrypted without its pedigree, and its check."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from torch import nn
 
 from fedga_secure.errors import RefusedError
-from fedga_secure.genome.flat import Flat
+from fedga_secure.genome.flat import Array, Blur, Flat
 from fedga_secure.genome.layout import Layout
 from fedga_secure.genome.model import Genome
+from fedga_secure.genome.shelf import Copy
 from fedga_secure.keys.run_key import RunSecrets
 from fedga_secure.protocol.pedigree import Family, GroupSum, Purpose, Scope
 from fedga_secure.protocol.tallies import Sums
+from fedga_secure.recipe import Floats
+from fedga_secure.schemes import folds
 from fedga_secure.schemes.genes import Pedigree
 from fedga_secure.schemes.packing import Packing
 from fedga_secure.schemes.secret_key import Key
@@ -32,9 +36,21 @@ class Candidate:
     def blob(self) -> Blob:
         return self.encrypted.blob
 
-    def load(self, into: Flat) -> None:
-        """Exact, so only for a model that stays within the run."""
-        self.key.open(self.encrypted, self.pedigree, into)
+    def load(self, into: Flat, copy: Copy | None = None) -> None:
+        """Exact, so only for a model that stays within the run.
+
+        `copy` gets the values before a model of few bits rounds them, so all sites' are the same.
+        """
+        target = cast(Flat, _Both(into, copy)) if copy else into
+        self.key.open(self.encrypted, self.pedigree, target)
+
+
+class _Both:
+    def __init__(self, model: Flat, copy: Copy) -> None:
+        self._model, self._copy, self.dtype = model, copy, model.dtype
+
+    def write(self, chunks: Iterator[Array], blur: Blur) -> None:
+        self._model.write(self._copy.filling(chunks), blur)
 
 
 @dataclass(frozen=True)
@@ -82,8 +98,13 @@ class Opener:
             for each, blob in zip(totals, blobs, strict=True)
         )
 
-    def _child(self, blob: Blob, packing: Packing) -> EncryptedModel:
+    def fold(self, total: GroupSum, blob: Blob, seed: bytes) -> Floats:
+        total.check("model", self.scope.settings)
+        fold = self._child(blob, folds.packing_of(self._packing), Form.SUM)
+        return self._key.open_fold(fold, self.scope.source(total), self._packing.layout, seed)
+
+    def _child(self, blob: Blob, packing: Packing, form: Form = Form.CHILD) -> EncryptedModel:
         model = EncryptedModel(blob)
-        if model.header != self._key.server_key().header(Form.CHILD, packing):
+        if model.header != self._key.server_key().header(form, packing):
             raise RefusedError("a model is for another key, architecture or use")
         return model

@@ -19,7 +19,7 @@ from fedga_secure.protocol.envelope import Envelope, Packet, digest_of, verify
 from fedga_secure.protocol.exchanges import EXCHANGES
 from fedga_secure.protocol.learner import Learner
 from fedga_secure.protocol.pedigree import MAX_SAMPLES, Purpose
-from fedga_secure.protocol.site import counting
+from fedga_secure.protocol.site import auditing, counting
 from fedga_secure.protocol.site.dealing import Dealing
 from fedga_secure.protocol.site.journal import Entry, Journal
 from fedga_secure.protocol.site.objections import Misfit, ModelGone, problem_of
@@ -166,6 +166,9 @@ class Participant:
                 return self._train(asked, request.round, body, blobs), ()
             case m.Collect():
                 return self._uploading.upload(asked.run, body, self._dealing.secrets(asked.run))
+            case m.Audit():
+                sent, opener = self._uploading.sent, self._opener(asked.run)
+                return auditing.testify(sent, body, blobs, opener), ()
             case m.Assess():
                 candidates = self._opener(asked.run).candidates([body.family], blobs)
                 return m.Scores(**self._picker.assess(candidates, body.margin)), ()
@@ -216,9 +219,10 @@ class Participant:
         if round <= self.journal.of(asked.run).uploaded_round:
             raise RefusedError(f"this site has already uploaded for round {round}")
         candidates = self._opener(asked.run).candidates([train.family], blobs)
-        report, weights = self._picker.train(candidates, train.margin, round)
+        report, weights, update = self._picker.train(candidates, train, round)
         self._round, self._has_trained = round, True
-        contribution = Contribution("model", round, weights, self._picker.genome.layout)
+        layout = self._picker.genome.layout
+        contribution = Contribution("model", round, weights, layout, update=update)
         return m.Report(**report, offer=self._uploading.offer(asked, self._samples, contribution))
 
     def _evaluate(self, asked: Asked, evaluate: m.Evaluate, blobs: list[Blob]) -> m.Reply:

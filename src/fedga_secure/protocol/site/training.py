@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fedga_secure.errors import RangeError
+from fedga_secure.evolution import bounding
 from fedga_secure.evolution.strategies import strategy_for
 from fedga_secure.genome.model import Genome
 from fedga_secure.genome.shelf import Copy
 from fedga_secure.protocol.learner import Learner, Score
-from fedga_secure.protocol.messages import MAX_SCORE, Seconds
+from fedga_secure.protocol.messages import MAX_SCORE, Seconds, Train
 from fedga_secure.protocol.records import timed
+from fedga_secure.protocol.site.following import Follower, Origin
 from fedga_secure.protocol.site.opening import Candidate
+from fedga_secure.protocol.site.updates import Update
 from fedga_secure.protocol.site.workspace import Workspace
 from fedga_secure.protocol.workbench import Workbench
 from fedga_secure.settings.run import Settings
@@ -23,20 +26,28 @@ _MOMENTUMS_ROOM = 0.25
 class Trained(NamedTuple):
     report: dict[str, Any]  # the fields of a Report
     weights: Copy
+    update: Update | None  # where the strategy bounds it
 
 
 class Picker:
-    """The model is only a workspace, so a round depends on nothing but its request."""
+    """The model is only a workspace. All that outlasts a round is the follower's cache."""
 
     def __init__(
         self, name: str, settings: Settings, learner: Learner, workspace: Workspace
     ) -> None:
         self._name, self._settings, self._shelf = name, settings, workspace.shelf
-        self._mode = strategy_for(settings).pick
+        strategy = strategy_for(settings)
         self._bench = Workbench(name, settings.seed, learner, workspace.model)
         self.genome = Genome(workspace.model, workspace=True)
         largest = self.genome.check(settings.max_weight)
         self._crowded_from = largest + _MOMENTUMS_ROOM * (settings.max_weight - largest)
+        count = self.genome.layout.weights
+        self._mode, self._is_watched = strategy.pick, strategy.watchful and count > 0
+        self._error = bounding.error(count, settings.max_weight)
+        # Sites that share a shelf are sent the same first candidate, and one copy does for all.
+        is_followed = count > 0 and (strategy.watchful or strategy.refinement > 0)
+        self._first = self._shelf.room("first", self.genome) if is_followed else None
+        self._follower = Follower(name, self.genome, self._shelf, strategy.refinement, self._error)
         self._seconds: Seconds = {}
         self.verified: Candidate | None = None  # the last that passed its check
 
@@ -47,13 +58,18 @@ class Picker:
         pick = _pick(scores, margin)
         return self._report(scores, pick, scores[pick])
 
-    def train(self, candidates: Sequence[Candidate], margin: float, round: int) -> Trained:
+    def train(self, candidates: Sequence[Candidate], request: Train, round: int) -> Trained:
         self._seconds = {}
         trains_each = self._mode == "after_training"
         scores = self._score_each(candidates, round if trains_each else None)
-        pick = _pick(scores, margin)
+        pick = _pick(scores, request.margin)
         if pick:  # training is repeatable, so the best need not be kept in memory
             self.load(candidates[pick])
+        response = None
+        if self._first and self._mode == "before_training":
+            origin = Origin.of(request.family, candidates[0], self._name, self._settings)
+            with timed(self._seconds, "train"):
+                response = self._follower.begin(round, origin, self._first, picked_first=not pick)
         # Even without training, the first population has to come from somewhere.
         trains_pick = self._mode == "before_training" or round == 1
         final = scores[pick]
@@ -64,11 +80,19 @@ class Picker:
         if not math.isfinite(final.loss):
             raise RangeError("the held-out loss is not finite (NaN or infinity)")
         report = self._report(scores, pick, final) | {"crowded": is_crowded}
-        return Trained(report, self._shelf.put((self._name, "trained"), self.genome))
+        weights = self._shelf.put((self._name, "trained"), self.genome)
+        if not self._first:
+            return Trained(report, weights, None)
+        with timed(self._seconds, "train"):
+            update = Update(self._first, weights, self.genome.layout, self._error)
+            signs = {"length": update.length, "breadth": self._follower.finish(update)}
+        if not self._is_watched:
+            return Trained(report, weights, None)
+        return Trained(report | signs | {"response": response}, weights, update)
 
-    def load(self, candidate: Candidate) -> None:
+    def load(self, candidate: Candidate, *, copy: Copy | None = None) -> None:
         with timed(self._seconds, "decrypt"):
-            candidate.load(self.genome)
+            candidate.load(self.genome, copy)
         self.verified = candidate
 
     def _score_each(
@@ -77,7 +101,7 @@ class Picker:
         """Backwards, so that the usual pick is the one left in the model."""
         scores = []
         for candidate in reversed(candidates):
-            self.load(candidate)
+            self.load(candidate, copy=self._first if candidate is candidates[0] else None)
             if train_in:
                 self._train(train_in)
             scores.append(self._score())

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from fedga_secure.errors import RefusedError
+from fedga_secure.evolution.bounding import Bound
 from fedga_secure.genome.flat import Readable
 from fedga_secure.genome.layout import Layout
 from fedga_secure.keys.identity import Identity
@@ -19,8 +20,10 @@ from fedga_secure.protocol import tickets
 from fedga_secure.protocol.agreement import Agreement
 from fedga_secure.protocol.pedigree import GroupSum, Member, Purpose, Scope, TallyShape
 from fedga_secure.protocol.records import timed
+from fedga_secure.protocol.site.auditing import Sent
 from fedga_secure.protocol.site.journal import Entry, Journal
 from fedga_secure.protocol.site.objections import Misfit
+from fedga_secure.protocol.site.updates import Update
 from fedga_secure.protocol.site.workspace import Workspace
 from fedga_secure.schemes.packing import Packing
 from fedga_secure.schemes.wire import EncryptedModel, Form, model_size
@@ -41,6 +44,7 @@ class Contribution:
     values: Readable
     shape: Layout | TallyShape
     mark: str | None = None  # a hash that tells the same statistics again
+    update: Update | None = None  # where the values are weights that may be bounded
 
 
 class _Pending(NamedTuple):
@@ -57,6 +61,7 @@ class Uploading:
         self._identity, self._agreement = identity, agreement
         self._workspace, self._journal = workspace, journal
         self._pending: _Pending | None = None
+        self.sent: Sent | None = None  # by the last Collect, if it had a bound
 
     def offer(self, asked: Asked, samples: int, contribution: Contribution) -> m.Offer:
         private = X25519PrivateKey.generate()
@@ -71,7 +76,7 @@ class Uploading:
     def upload(
         self, run: str, collect: m.Collect, secrets: RunSecrets
     ) -> tuple[m.Upload, list[EncryptedModel]]:
-        pending, self._pending = self._pending, None
+        pending, self._pending, self.sent = self._pending, None, None
         if not pending or pending.asked.run != run:
             raise RefusedError("this site has no ticket open, and never uploads twice")
         asked, contribution, private, own = pending
@@ -83,6 +88,7 @@ class Uploading:
             request=asked.digest,
             members=tuple(member for member, _ in collect.group),
             tally=shape if isinstance(shape, TallyShape) else None,
+            bound=collect.bound,
         )
         total.check(contribution.purpose, settings)
         self._check_members(collect, asked, own)
@@ -93,6 +99,9 @@ class Uploading:
             packing = Packing.in_run(shape, secrets.capacity)
         else:
             raise RefusedError("the group is larger than the run has room for")
+        values, update = contribution.values, contribution.update
+        if collect.bound and not update:
+            raise RefusedError("these settings put no bound on this upload")
         seat = tickets.seat(
             private, own.name, total, Scope(run, secrets.key.info.fingerprint, settings)
         )
@@ -107,9 +116,13 @@ class Uploading:
                 tally=contribution.mark,
             )
         )
+        if collect.bound and update:
+            bound = Bound(collect.bound, update.error)
+            update.scale = bound.scale(update.length)
+            values, self.sent = update.uploaded, Sent(total, update, bound)
         seconds: m.Seconds = {}
         with timed(seconds, "encrypt"):
-            upload = secrets.key.upload(contribution.values, packing, seat, self._workspace.spool)
+            upload = secrets.key.upload(values, packing, seat, self._workspace.spool)
         return m.Upload(seconds=seconds), [upload]
 
     def _check_members(self, collect: m.Collect, asked: Asked, own: Member) -> None:

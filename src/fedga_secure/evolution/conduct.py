@@ -1,0 +1,95 @@
+"""Telling a site that harms from one that differs, by how its updates behave.
+
+Neither a high loss nor a better model without it will do: honest sites have both. What honest
+sites share, whatever their labels, is their *response*. When the model moves, their updates change
+in the same way, as they all roll back towards the same valleys. The response is the cosine between
+the change in a site's update since the last round and the change in all others'.
+
+With few outputs there are few directions, and honest sites can oppose each other in all of them.
+So a finding is certain only where updates are broad (`genome/refinement.py`).
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from statistics import fmean, median
+from typing import NamedTuple
+
+from fedga_secure.evolution.population import Report
+
+WINDOW = 5  # rounds that a finding rests on
+BROAD = 2.0
+CLEAR = 0.1  # a mean response that is no accident
+
+OPPOSED = "its updates move against everyone else's"
+UNRELATED = "its updates look like noise"
+UNSERVED = "the model has learnt nothing that fits its labels"
+
+
+class Signs(NamedTuple):
+    response: float
+    breadth: float
+    loss: float  # as a share of the untrained model's
+
+
+class Finding(NamedTuple):
+    reason: str
+    certain: bool
+
+
+@dataclass(frozen=True)
+class Conduct:
+    """One site's record, beside the median site's in the same rounds."""
+
+    untrained_loss: float
+    own: tuple[Signs, ...] = ()
+    typical: tuple[Signs, ...] = ()
+    # Sums over the whole run, whose first rounds tell most.
+    own_response: float = 0.0
+    typical_response: float = 0.0
+
+    def after(self, own: Signs, typical: Signs) -> "Conduct":
+        return replace(
+            self,
+            own=(*self.own, own)[-WINDOW:],
+            typical=(*self.typical, typical)[-WINDOW:],
+            own_response=self.own_response + own.response,
+            typical_response=self.typical_response + typical.response,
+        )
+
+    def finding(self) -> Finding | None:
+        if len(self.own) < WINDOW:
+            return None
+        own, typical = (Signs(*map(fmean, zip(*s, strict=True))) for s in (self.own, self.typical))
+        if typical.response < CLEAR:
+            return None  # the others do not move together, so there is nothing to go against
+        likeness = self.own_response / max(self.typical_response, WINDOW * CLEAR)
+        if own.response < -CLEAR:
+            return Finding(OPPOSED, max(own.breadth, typical.breadth) >= BROAD)
+        if abs(likeness) < 0.07 and own.breadth >= 1.5 * typical.breadth:
+            return Finding(UNRELATED, own.breadth >= 0.75 * BROAD)
+        if own.loss > 0.9 and typical.loss < 0.5:
+            # A specialist, with classes or inputs of its own, responds far less like the others.
+            return Finding(UNSERVED, own.breadth >= BROAD and likeness > 0.55)
+        return None
+
+
+def observe(records: Mapping[str, Conduct], reports: Mapping[str, Report]) -> dict[str, Conduct]:
+    """The records, having taken in a round's reports."""
+    first_losses = [each.untrained_loss for each in records.values()]
+    # A latecomer never scored the untrained model, and is held to what the others found.
+    usual = median(first_losses or [report.losses[0] for report in reports.values()])
+    records = {n: Conduct(max(r.losses[0], usual)) for n, r in reports.items()} | dict(records)
+
+    def progress(name: str) -> float:
+        untrained = records[name].untrained_loss
+        return min(reports[name].losses[0] / untrained, 10) if untrained > 0 else 1
+
+    signs = {
+        name: Signs(report.response, report.breadth, progress(name))
+        for name, report in reports.items()
+        if report.response is not None
+    }
+    if 2 * len(signs) <= len(reports):  # too few for a median that liars cannot set
+        return records
+    typical = Signs(*map(median, zip(*signs.values(), strict=True)))
+    return records | {name: records[name].after(own, typical) for name, own in signs.items()}

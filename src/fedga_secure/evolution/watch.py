@@ -1,0 +1,161 @@
+"""The one place that decides who is bounded, suspected, flagged or excluded.
+
+In doubt a site is kept and flagged. Whatever is found, `exempt` sites and members of pinned groups
+stay, as does anyone whose going would leave too few for a group.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fedga_secure.evolution import bounding, conduct, privacy
+from fedga_secure.evolution.bounding import Bound
+from fedga_secure.evolution.conduct import Conduct
+from fedga_secure.evolution.grouping import Groups
+from fedga_secure.evolution.population import Report
+from fedga_secure.settings.run import MAX_GROUPS, Settings
+
+STRIKES = 2  # times that a site is the only suspect in a group that fails
+
+SHORTENED = "its update was far longer than the others', and was shortened"
+SUSPECTED = "it was in a group that failed the audit"
+FAILED = "its group failed the audit"
+UNAUDITED = "too few sites audited its group"
+TRIED_WITHOUT = "its group failed the audit, and is tried without it"
+CHEATED = "its uploads are not what it says they are"
+
+
+class Testimony(NamedTuple):
+    """A site's part in an audit, in units."""
+
+    claim: int  # how far its update goes along its group's
+    lengths: tuple[int, ...]  # of each group's update
+
+
+@dataclass(frozen=True)
+class Watch:
+    first_length: float = 0.0  # the median in the first round
+    records: dict[str, Conduct] = field(default_factory=dict)
+    overdrafts: dict[str, float] = field(default_factory=dict)
+    suspects: dict[str, int] = field(default_factory=dict)  # and their strikes
+    regroupings: int = 0  # made to tell suspects apart
+    searching: bool = False  # this round's groups are one of those
+    excluded: dict[str, str] = field(default_factory=dict)  # for good; name -> reason
+
+    def admitted(self, reports: Mapping[str, Report]) -> dict[str, Report]:
+        return {name: report for name, report in reports.items() if name not in self.excluded}
+
+
+def observe(
+    watch: Watch, reports: Mapping[str, Report], settings: Settings
+) -> tuple[Watch, dict[str, str]]:
+    """Take in the admitted sites' reports. Also gives those who are flagged, with the reason."""
+    watch = replace(watch, records=conduct.observe(watch.records, reports))
+    flagged = dict.fromkeys(sorted(watch.suspects.keys() & reports.keys()), SUSPECTED)
+    for name in reports:
+        if finding := watch.records[name].finding():
+            flagged[name] = finding.reason
+            if finding.certain:
+                watch = _exclude(watch, name, finding.reason, reports, settings)
+    return watch, {name: why for name, why in flagged.items() if name not in watch.excluded}
+
+
+def bound(watch: Watch, reports: Mapping[str, Report]) -> tuple[Watch, float | None]:
+    """Twice the median update's length, but never less than the first round's median.
+
+    Updates shrink at sites that have nothing left to learn, and the one site that holds a rare
+    class must still be able to pull against them all.
+    """
+    if not (told := [report for report in reports.values() if report.length]):
+        return watch, None
+    middle = bounding.median([r.length for r in told], [r.samples for r in told])
+    watch = replace(watch, first_length=watch.first_length or middle)
+    return watch, max(2 * middle, watch.first_length)
+
+
+def shortened(reports: Mapping[str, Report], limit: float | None) -> dict[str, str]:
+    return {n: SHORTENED for n, report in reports.items() if limit and report.length > 2 * limit}
+
+
+def search(
+    watch: Watch, names: Sequence[str], settings: Settings, random: np.random.Generator
+) -> tuple[Watch, Groups | None]:
+    """Groups whose audit will tell the suspects apart, if there are any and that is allowed."""
+    shuffled = [names[index] for index in random.permutation(len(names))]
+    suspects = [name for name in shuffled if name in watch.suspects]
+    is_allowed = not settings.groups and watch.regroupings < settings.evolution.max_regroupings
+    if not (suspects and is_allowed and len(names) > settings.min_group_size):
+        return replace(watch, searching=False), None
+    dealt = suspects + [name for name in shuffled if name not in watch.suspects]
+    count = min(MAX_GROUPS, len(names) // settings.min_group_size)
+    if count == 1 and len(suspects) > 1:
+        dealt.remove(sorted(suspects)[watch.regroupings % len(suspects)])
+    groups = tuple(tuple(sorted(dealt[index::count])) for index in range(count))
+    return replace(watch, searching=True, regroupings=watch.regroupings + 1), groups
+
+
+def audit(
+    watch: Watch,
+    groups: Groups,
+    reports: Mapping[str, Report],
+    limit: Bound,
+    testimonies: Mapping[str, Testimony],
+    settings: Settings,
+) -> tuple[Watch, dict[str, str]]:
+    """Also gives the members of the groups that must sit the round out, with the reason."""
+    claims = {name: testimony.claim for name, testimony in testimonies.items()}
+    asked, left_out = sum(map(len, groups)), dict[str, str]()
+    for index, group in enumerate(groups):
+        length = bounding.agreed([each.lengths[index] for each in testimonies.values()], asked)
+        if length is None:
+            left_out |= dict.fromkeys(group, UNAUDITED)
+            continue
+        weights = privacy.weights({name: reports[name].samples for name in group}, settings)
+        overdrafts = {
+            name: limit.overdrawn(watch.overdrafts.get(name, 0), claim)
+            for name, claim in bounding.claims_of(weights, claims, length).items()
+        }
+        overdrawn = {name for name in overdrafts if overdrafts[name] > bounding.OVERDRAFT}
+        if overdrafts and not overdrawn:
+            suspects = {name: n for name, n in watch.suspects.items() if name not in group}
+            watch = replace(watch, suspects=suspects, overdrafts=watch.overdrafts | overdrafts)
+            continue
+        left_out |= dict.fromkeys(group, FAILED)
+        confessed = sorted(overdrawn & claims.keys())
+        watch = _blame(watch, confessed or group, bool(confessed), reports, settings)
+    return watch, left_out
+
+
+def _blame(
+    watch: Watch,
+    names: Sequence[str],
+    are_guilty: bool,
+    present: Collection[str],
+    settings: Settings,
+) -> Watch:
+    """At least one of `names` cheated, or each of them if they `are_guilty`."""
+    names = [name for name in names if name not in settings.exempt]
+    known = [name for name in names if name in watch.suspects]
+    strikes = {name: watch.suspects.get(name, 0) for name in known or names}
+    if are_guilty:
+        strikes = dict.fromkeys(names, STRIKES)
+    elif len(known) == 1 and watch.searching:  # among the same partners, it may be one of them
+        strikes[known[0]] += 1
+    watch = replace(watch, suspects=watch.suspects | strikes)
+    for name in (name for name, count in strikes.items() if count >= STRIKES):
+        watch = _exclude(watch, name, CHEATED, present, settings)
+    return watch
+
+
+def _exclude(
+    watch: Watch, name: str, reason: str, present: Collection[str], settings: Settings
+) -> Watch:
+    staying = len({*present} - {*watch.excluded, name})
+    is_needed = staying < settings.min_group_size or staying <= len(watch.excluded) + 1
+    if name in settings.exempt or settings.groups or is_needed:
+        return watch
+    suspects = {other: n for other, n in watch.suspects.items() if other != name}
+    excluded = watch.excluded | {name: f"excluded: {reason}"}
+    return replace(watch, suspects=suspects, excluded=excluded)

@@ -1,0 +1,94 @@
+"""Evening out a step, so that the directions in which training is slow catch up.
+
+A matrix is worked on in bands of rows, each on its own. So the time grows in step with the model,
+and the memory not at all.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fedga_secure.genome.flat import Array, Readable
+from fedga_secure.genome.model import Genome
+
+FLOOR = 0.01  # directions below this share of the strongest are mostly noise, and stay weak
+_SIDE = 128  # the most that a band's short side may be
+_BAND = 1 << 20  # values, unless one row has more
+
+
+class _Band(NamedTuple):
+    start: int
+    stop: int
+    columns: int
+    of: Tensor
+
+    def difference(self, after: Readable, before: Readable) -> Tensor:
+        """On the device that trains it."""
+        values = after.read(self.start, self.stop) - before.read(self.start, self.stop)
+        return torch.from_numpy(values).float().to(self.of.device).view(-1, self.columns)
+
+
+def orthogonalised(matrix: Tensor) -> Tensor:
+    """Each singular value s becomes s / sqrt(s^2 + (FLOOR s_max)^2). The norm stays as it was."""
+    if len(matrix) > matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    if not (peak := matrix.abs().max()):
+        return matrix
+    scaled = matrix / peak
+    # The Gram matrix is small, and not every device can decompose one.
+    squares, vectors = torch.linalg.eigh((scaled @ scaled.T).cpu())
+    squares = squares.clamp(min=0)
+    gains = (squares + FLOOR**2 * squares[-1]).rsqrt()
+    gains *= (squares.sum() / (squares * gains**2).sum()).sqrt()
+    result: Tensor = ((vectors * gains) @ vectors.T).to(matrix.device) @ matrix
+    return result
+
+
+def refine(model: Genome, parent: Readable, start: Readable, gain: float) -> None:
+    """Add gain * orthogonalised(G) - G to each of the model's matrices, where G = parent - start.
+
+    Those of 16 bits stay as they are: their G is mostly rounding.
+    """
+
+    def bands() -> Iterator[Array]:
+        for band in _bands(model):
+            values = model.read(band.start, band.stop)
+            if band.of.dim() > 1 and band.of.dtype.itemsize > 2:
+                step = band.difference(parent, start)
+                values += (gain * orthogonalised(step) - step).cpu().numpy().reshape(-1)
+            yield values
+
+    model.write(bands())
+
+
+def breadth(model: Genome, after: Readable, before: Readable) -> float:
+    """The effective rank of the change to the last matrix: about how many outputs it concerns.
+
+    It is 1 with two classes or one quantity, and for a site that only wants more of one class.
+    """
+    matrices = [band for band in _bands(model) if band.of.dim() > 1]
+    if not matrices:
+        return 1.0
+    change = next(b for b in matrices if b.of is matrices[-1].of).difference(after, before)
+    if not (peak := change.abs().max()):
+        return 1.0
+    scaled = (change if len(change) <= change.shape[1] else change.T) / peak
+    gram = scaled @ scaled.T
+    return float(gram.trace() ** 2 / gram.square().sum())
+
+
+def _bands(model: Genome) -> Iterator[_Band]:
+    """All of the weights, in order. A convolution counts as outputs x the rest."""
+    start = 0
+    for tensor in model.tensors():
+        if start == model.layout.weights:
+            return
+        end, columns = start + tensor.numel(), max(1, math.prod(tensor.shape[1:]))
+        rows = max(1, _BAND // columns)
+        size = columns * (rows if columns <= _SIDE else min(rows, _SIDE))
+        for at in range(start, end, size):
+            yield _Band(at, min(at + size, end), columns, tensor)
+        start = end

@@ -1,0 +1,143 @@
+"""Following the model from round to round, to refine each child and to measure the response.
+
+The server sends child = P + b (P - P_before), and its pedigree gives b. So a site that saw the last
+round knows the mean P, and the step G = P - x that all took together from its starting point x.
+
+All of this is only a cache. A site that lacks it trains the plain child until it has caught up.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fedga_secure.genome import refinement
+from fedga_secure.genome.flat import Readable
+from fedga_secure.genome.model import Genome
+from fedga_secure.genome.shelf import Between, Copy, Shelf, chunks
+from fedga_secure.protocol.pedigree import Family
+from fedga_secure.protocol.site.opening import Candidate
+from fedga_secure.protocol.site.updates import Update
+from fedga_secure.recipe import Floats
+from fedga_secure.schemes import folds
+from fedga_secure.settings.run import Settings
+
+# Refining feeds on its own result, and would let the sites' rounding errors grow apart.
+PLAIN_EVERY = 4
+_KNOWN = 0.05  # the share of a guess at P that may be left in it
+
+
+class Origin(NamedTuple):
+    """What its pedigree says of the first candidate."""
+
+    digest: str
+    round: int  # that bred it
+    momentum: float | None  # None if it differs from gene to gene
+    share: float  # of this site's upload in P
+
+    @classmethod
+    def of(cls, family: Family, candidate: Candidate, name: str, settings: Settings) -> "Origin":
+        first, digest = candidate.pedigree.blend.weights, candidate.blob.digest
+        rounds = np.array([total.round if total else 0 for total in family.sums])
+        newest = first[0] * (rounds == rounds.max())
+        if len(first) > 1 or newest.sum() < first[0].sum():
+            return cls(digest, int(rounds.max()), None, 0)
+        share = 0.0
+        for total, weight in zip(family.sums, newest / newest.sum(), strict=True):
+            if total and name in (weights := total.weights(settings)):
+                share += weight * weights[name] / sum(weights.values())
+        return cls(digest, int(rounds.max()), float(newest.sum() / first[0].sum() - 1), share)
+
+
+@dataclass
+class _Round:
+    """The last one that this site trained in. Arrays are folds, which do for measuring angles."""
+
+    number: int
+    digest: str  # of its first candidate
+    parent: Copy
+    doubt: float  # the share of a guess that is left in `parent`
+    start: Copy
+    in_step: bool  # it started where the others did
+    first_fold: Floats
+    parent_fold: Floats
+    start_fold: Floats
+    before: tuple[Floats, Floats] | None  # a round earlier: its own update, and the others'
+    update: Update | None = None
+
+
+class Follower:
+    def __init__(self, name: str, genome: Genome, shelf: Shelf, gain: float, error: float) -> None:
+        self._name, self._genome, self._shelf = name, genome, shelf
+        self._gain, self._error = gain, error
+        self._last: _Round | None = None
+
+    def begin(self, round: int, origin: Origin, first: Copy, picked_first: bool) -> float | None:
+        """Refine the model, which holds the pick. Gives the last round's response, if known."""
+        last, self._last = self._last, None
+        if origin.momentum is None or not picked_first:
+            return None
+        if last and last.digest == origin.digest:  # nothing was bred since, so start there again
+            self._genome.write(chunks(last.start, self._genome.layout.weights))
+            self._last = replace(last, number=round, update=None)
+            return None
+        if last and not (last.update and round == last.number + 1):
+            last = None
+
+        parent: Readable = first
+        first_fold = parent_fold = self._fold(first)
+        doubt, own_part = float(origin.momentum > 0), 1 / (1 + origin.momentum)
+        if last:
+            parent = Between(last.parent, first, own_part, self._genome.layout)
+            parent_fold = last.parent_fold + own_part * (first_fold - last.parent_fold)
+            doubt = last.doubt * (1 - own_part)
+        kept = self._shelf.put((self._name, "parent"), self._genome, parent)
+        was_in_step = last is not None and last.in_step
+        updates = self._updates(last, parent_fold, origin.share) if last and was_in_step else None
+        is_plain = not (self._gain and origin.momentum and origin.round % PLAIN_EVERY)
+        is_refined = was_in_step and not is_plain
+        if last and is_refined:
+            refinement.refine(self._genome, kept, last.start, self._gain)
+        start = self._shelf.put((self._name, "start"), self._genome)
+        self._last = _Round(
+            number=round,
+            digest=origin.digest,
+            parent=kept,
+            doubt=doubt,
+            start=start,
+            in_step=is_refined or (is_plain and doubt < _KNOWN),
+            first_fold=first_fold,
+            parent_fold=parent_fold,
+            start_fold=self._fold(start),
+            before=updates,
+        )
+        return self._response(last.before, updates) if last and last.before and updates else None
+
+    def finish(self, update: Update) -> float:
+        """Take in what training made of the start. Gives that change's breadth."""
+        if not (last := self._last):
+            return 1.0
+        last.update = update
+        if update.length < 10 * self._error:
+            return 1.0
+        return round(refinement.breadth(self._genome, update.trained, last.start), 1)
+
+    def _updates(self, last: _Round, parent: Floats, share: float) -> tuple[Floats, Floats] | None:
+        """The last round's update of this site, and that of all others."""
+        assert last.update
+        if share > 0.5:  # the others' part would drown in the rounding of its own
+            return None
+        trained = self._fold(last.update.trained)
+        uploaded = last.first_fold + last.update.scale * (trained - last.first_fold)
+        others = parent - last.start_fold - share * (uploaded - last.start_fold)
+        return trained - last.start_fold, others
+
+    def _response(self, before: tuple[Floats, Floats], now: tuple[Floats, Floats]) -> float | None:
+        own, others = now[0] - before[0], now[1] - before[1]
+        lengths = np.linalg.norm([own, others], axis=1)
+        if lengths.min() < self._error:  # it would be a measure of encryption's error
+            return None
+        return round(float(own @ others / lengths.prod()), 2)
+
+    def _fold(self, values: Readable) -> Floats:
+        return folds.of_values(values, self._genome.layout, b"always the same")

@@ -1,0 +1,179 @@
+"""The bound and its audit, between real sites and the server."""
+
+import pytest
+import torch
+from support import Federation, Seeker, vector
+
+from fedga_secure.errors import QuorumError
+from fedga_secure.evolution import watch
+from fedga_secure.genome.layout import GENE_SIZE
+from fedga_secure.protocol import messages as m
+from fedga_secure.protocol.site.participant import Participant
+from fedga_secure.protocol.site.workspace import Workspace
+
+SIZE = 3 * GENE_SIZE
+
+
+class Wanderer(Seeker):
+    def __init__(self, stride, samples=100):
+        super().__init__(samples=samples)
+        self.stride = stride
+
+    def train(self, model, round):
+        for parameter in model.parameters():
+            parameter.data += self.stride * torch.randn_like(parameter)
+
+
+def sent(federation, name):
+    return federation.participants[name]._uploading.sent
+
+
+def answer_changed(federation, inbox, name, **changes):
+    answer = federation.participants[name].answer(inbox.asked[name].packet)
+    reply = answer.reply.model_copy(update={"body": answer.reply.body.model_copy(update=changes)})
+    inbox.receive(name, reply.sign(federation.identities[name], []))
+
+
+def ask_changed(federation, inbox, name, **changes):
+    question = inbox.asked[name]
+    packet = question.envelope.model_copy(update=changes).sign(
+        federation.coordinator, question.packet.blobs
+    )
+    return federation.participants[name].answer(packet)
+
+
+def cheat(federation, name, *, admitting):
+    """One round in which `name` uploads a long update unclipped. Gives the audit, answered."""
+    inbox = federation.until("train")
+    answer_changed(federation, inbox, name, length=1.0)
+    federation.fill(inbox)
+    federation.participants[name]._uploading._pending.contribution.update.length = 1.0
+    federation.fill(federation.until("collect"))
+    audit = federation.until("audit")
+    if name in audit.asked and not admitting:
+        sent(federation, name).update.trained = sent(federation, name).update.first
+    federation.fill(audit)
+    return audit
+
+
+def left_out(federation):
+    return [record.left_out for record in federation.records if record.left_out]
+
+
+@pytest.mark.parametrize("scheme", ["ckks", "plain"])
+@pytest.mark.parametrize("stride", [0, 1e-8, 1e-6, 1e-4, 1])
+def test_honest_sites_pass_however_small_their_updates_and_unequal_their_sizes(scheme, stride):
+    sizes = [1, 10, 10, 1000, 100_000, 100_000]
+    learners = {n: Wanderer(stride * 2**at, sizes[at]) for at, n in enumerate("abcdef")}
+    federation = Federation(6, learners, SIZE, scheme=scheme, max_share=1, max_weight=1024)
+    federation.until()
+    assert len(federation.records) == 3
+    assert not left_out(federation)
+
+
+def test_honest_sites_pass_under_paillier():
+    federation = Federation(3, {"a": Seeker(9)}, scheme="paillier", rounds=2)
+    federation.until()
+    assert not left_out(federation)
+
+
+def test_honest_sites_pass_with_other_rounding_other_picks_and_a_restart():
+    learners = {name: Seeker(3 + at // 3, rate=0.9) for at, name in enumerate("abcdef")}
+    federation = Federation(6, learners, SIZE, rounds=6, evolution={"siblings_every": 1})
+    for name, dtype in {"a": torch.bfloat16, "d": torch.float64}.items():
+        model = vector(torch.zeros(SIZE, dtype=dtype))
+        workspace = Workspace(model, lambda model=model: model, federation.vaults[name])
+        parts = federation.identities[name], federation.agreement, learners[name], workspace
+        federation.participants[name] = Participant(*parts)
+    for _ in range(3):
+        federation.fill(federation.until("audit"))
+    federation.restart("b")
+    federation.until()
+    assert any(pick for record in federation.records for pick in record.picks.values())
+    assert not left_out(federation)
+
+
+def test_a_long_update_is_shortened_and_flagged_but_not_left_out():
+    federation = Federation(4, {"a": Seeker(60, rate=1)}, rounds=1)
+    federation.until("assess")
+    assert federation.candidates()[0] == pytest.approx([0.3 * 3 / 4] * 5, abs=0.003)
+    assert (federation.records[0].flagged, left_out(federation)) == ({"a": watch.SHORTENED}, [])
+
+
+def test_a_site_that_admits_to_a_long_upload_is_excluded_at_once():
+    federation = Federation(4, {"a": Wanderer(1)} | dict.fromkeys("bcd", Wanderer(0.01)), SIZE)
+    cheat(federation, "a", admitting=True)
+    federation.until()
+    excluded = {"a": f"excluded: {watch.CHEATED}"}
+    assert left_out(federation) == [dict.fromkeys("abcd", watch.FAILED)] + [excluded] * 3
+
+
+@pytest.mark.parametrize("count", [5, 9])
+def test_a_site_that_lies_about_its_upload_is_found_and_never_enters_a_model(count):
+    learners = dict.fromkeys("abcdefghi", Wanderer(0.01)) | {"e": Wanderer(0.3)}
+    federation = Federation(count, learners, SIZE, rounds=20)
+    for _ in range(10):
+        cheat(federation, "e", admitting=False)
+        assert federation.candidates()[0].std() < 0.05
+    assert list(federation.progress.memory.watch.excluded) == ["e"]
+
+
+def test_three_sites_can_only_stop_and_say_so():
+    federation = Federation(3, {"a": Wanderer(1)} | dict.fromkeys("bc", Wanderer(0.01)), SIZE)
+    for _ in range(5):
+        cheat(federation, "a", admitting=False)
+    with pytest.raises(QuorumError, match=watch.FAILED):
+        federation.until()
+
+
+def test_false_lengths_and_silence_do_not_fail_an_honest_group():
+    federation = Federation(9, {name: Wanderer(0.01) for name in "abcdefghi"}, SIZE, rounds=1)
+    audit = federation.until("audit")
+    answer_changed(federation, audit, "a", lengths=(0, 10**6, 0))
+    federation.fill(audit, skip="ei")
+    federation.until()
+    assert not left_out(federation)
+
+
+def test_without_a_majority_nothing_is_bred_and_nobody_is_suspected():
+    federation = Federation(4, rounds=1)
+    federation.fill(federation.until("audit"), skip="ab")
+    federation.until("train")
+    assert left_out(federation) == [dict.fromkeys("abcd", watch.UNAUDITED)]
+    assert not federation.progress.memory.watch.suspects
+
+
+def test_an_upload_is_audited_only_once():
+    federation = Federation(3)
+    federation.fill(audit := federation.until("audit"))
+    again = audit.asked["a"].envelope.exchange + 1
+    assert "not expected" in str(ask_changed(federation, audit, "a", exchange=again).error)
+
+
+def test_members_who_are_told_different_bounds_do_not_share_their_masks():
+    federation = Federation(3)
+    collect = federation.until("collect")
+    body = collect.asked["a"].envelope.body.model_copy(update={"bound": 1e-9})
+    ask_changed(federation, collect, "a", body=body)
+    federation.fill(collect, skip="a")
+    a, b, c = (federation.opener.scope.source(sent(federation, name).group) for name in "abc")
+    assert a.context != b.context == c.context
+
+
+def test_a_site_refuses_a_bound_that_its_strategy_lacks():
+    federation = Federation(3, strategy="patent")
+    collect = federation.until("collect")
+    body = collect.asked["a"].envelope.body.model_copy(update={"bound": 1.0})
+    assert ask_changed(federation, collect, "a", body=body).reply.body == m.Decline(
+        problem="refused"
+    )
+
+
+def test_nothing_finer_than_the_error_of_encryption_is_reported():
+    federation = Federation(3, dict.fromkeys("abc", Wanderer(0)), SIZE, rounds=4)
+    for _ in range(4):
+        federation.fill(train := federation.until("train"))
+        federation.fill(audit := federation.until("audit"))
+        report, audited = train.received["a"].body, audit.received["a"].body
+        assert (report.length, report.response) == (SIZE**0.5 * 2**-20, None)
+        assert (audited.claim, audited.lengths) == (0, (0,))
