@@ -5,8 +5,9 @@ import sys
 
 from fedga_secure.keys.identity import Identity, PublicIdentity
 from fedga_secure.keys.roster import Roster
-from fedga_secure.protocol.envelope import Agreement, Packet
-from fedga_secure.protocol.server import Server
+from fedga_secure.protocol.agreement import Agreement
+from fedga_secure.protocol.envelope import Packet
+from fedga_secure.protocol.server.run import Server
 from fedga_secure.runtime.coordinator import coordinate
 from fedga_secure.settings.run import Settings
 from fedga_secure.storage import Blob
@@ -16,7 +17,9 @@ class Lines:
     def exchange(self, inbox):
         for name, question in inbox.asked.items():
             packet = question.packet
-            print(name, packet.head.hex(), *(bytes(b).hex() for b in packet.blobs), flush=True)
+            print(
+                name, packet.head.hex(), *(bytes(b).hex() or "-" for b in packet.blobs), flush=True
+            )
             head, *blobs = map(bytes.fromhex, input().split())
             yield name, Packet(head, tuple(map(Blob, blobs)))
 
@@ -25,4 +28,7 @@ identity = Identity("server", bytes.fromhex(sys.argv[1]))
 members = {name: PublicIdentity(text) for name, text in json.loads(sys.argv[2]).items()}
 server = Server(identity, Agreement(Settings(rounds=3), Roster(identity.public, members)))
 coordinate(server, Lines(), lambda record: None)
-assert not {"torch", "fedga_secure.schemes.key", "fedga_secure.lockbox"} & sys.modules.keys()
+assert (
+    not {"torch", "tenseal", "fedga_secure.schemes.secret_key", "fedga_secure.lockbox"}
+    & sys.modules.keys()
+)

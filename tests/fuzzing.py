@@ -21,15 +21,18 @@ def targets():
     from fedga_secure.config.file import Config, load_config
     from fedga_secure.data import sources
     from fedga_secure.keys.roster import read_exported
+    from fedga_secure.legacy.models import OldModel
     from fedga_secure.lockbox import read_lockbox
     from fedga_secure.protocol import envelope
     from fedga_secure.records import parse
-    from fedga_secure.schemes.key import KeyMaterial
+    from fedga_secure.schemes.secret_key import KeyMaterial
     from fedga_secure.storage import Blob
 
     samples, scratch = Path(__file__).parent / "samples", tempfile.TemporaryDirectory()
     federation = Federation(3, scheme="plain")
+    federation.fill(federation.until("collect"))
     inbox = federation.until("train")
+    asked, run, secrets = inbox.asked["b"].packet, federation.progress.run, federation.secrets
     upload, signer = federation.reply(inbox, "a"), federation.identities["a"]
 
     def on_file(read):
@@ -45,7 +48,7 @@ def targets():
 
     def signed(content):
         """A roster member can sign anything, so what lies behind the signature is fuzzed too."""
-        signature = signer.sign(b"fedga message 1\n" + content)
+        signature = signer.sign(b"fedga message 2\n" + content)
         receive(upload.head[:6] + bytes([len(signature)]) + signature + content)
 
     def model_of(key):
@@ -53,7 +56,6 @@ def targets():
 
         def call(data):
             encrypted = fedga.EncryptedModel(Blob(data))  # past the checksum
-            key.server_key().check_upload(encrypted, encrypted.header.layout)
             (child,) = key.server_key().mix([encrypted] * 2, [[1.5, -0.5]])
             fedga.Key(key.material).decrypt(child, model)
 
@@ -66,10 +68,26 @@ def targets():
             fedga.EncryptedModel(Blob(d)), model
         ), child.to_bytes()
 
+    def old_model_of(scheme, form):
+        key, model = fedga.Key.load(samples / f"{scheme}.key", "sample"), vector(torch.zeros(3))
+        data = (samples / f"{scheme}.{form}").read_bytes()
+        return lambda d: fedga.Key(key.material).decrypt(OldModel(Blob(d)), model), data
+
+    def request(content):
+        """So can the server, and a site must decline for a reason of ours."""
+        signature = federation.coordinator.sign(b"fedga message 2\n" + content)
+        head = asked.head[:6] + bytes([len(signature)]) + signature + content
+        federation.vaults["b"].put(run, secrets)
+        if error := federation.participant("b").answer(envelope.Packet(head, asked.blobs)).error:
+            raise error
+
     keys = {scheme: fedga.generate_key(scheme) for scheme in ("ckks", "paillier", "plain")}
     return {
         **{f"{scheme} upload": model_of(key) for scheme, key in keys.items()},
         **{f"{scheme} child": child_of(key) for scheme, key in keys.items()},
+        "old upload": old_model_of("ckks", "upload"),
+        "old child": old_model_of("paillier", "child"),
+        "signed request": (request, asked.head[7 + asked.head[6] :]),
         "packet": (receive, upload.head),
         "signed message": (signed, upload.head[7 + upload.head[6] :]),
         "server key": (fedga.ServerKey.from_bytes, keys["paillier"].server_key().to_bytes()),

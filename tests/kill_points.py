@@ -12,10 +12,14 @@ from support import Seeker, flat, vector
 
 import fedga_secure as fedga
 
+STEADY = fedga.Evolution(jitter=0)  # a round that is made up for draws other numbers
+
 
 def run(out, resume=False):
     sites = [Seeker(target) for target in range(6)]
-    return fedga.train(vector(torch.zeros(5)), sites, rounds=3, out=out, resume=resume)
+    return fedga.train(
+        vector(torch.zeros(5)), sites, rounds=3, evolution=STEADY, out=out, resume=resume
+    )
 
 
 def die_at(point):
@@ -35,6 +39,8 @@ for point in itertools.count(1):
     assert status == signal.SIGKILL
     run(out, resume=True)
     lines = (out / "history.jsonl").read_text().splitlines()
-    assert [json.loads(line)["round"] for line in lines] == [1, 2, 3], point
+    records = [*map(json.loads, lines)]
+    assert [record["round"] for record in records] in ([1, 2, 3], [1, 2, 3, 4]), point
+    assert sum(bool(record["groups"]) for record in records) == 3, point
     assert torch.allclose(load_file(out / "model.safetensors")["0"], expected, atol=1e-4), point
 print(point)

@@ -20,8 +20,6 @@ from fedga_secure.config.file import load_config
 from fedga_secure.keys.folder import KeyFolder
 from fedga_secure.keys.roster import Roster, read_exported
 from fedga_secure.network.parcels import Manifest
-from fedga_secure.protocol import messages
-from fedga_secure.protocol.envelope import verify
 from fedga_secure.records import parse
 from fedga_secure.report.comparison import Comparison
 from fedga_secure.report.summary import Summary
@@ -44,20 +42,36 @@ def test_stored_keys_and_models_open(scheme):
         )
 
 
-def test_a_stored_identity_roster_and_messages_open():
+def test_a_stored_identity_and_roster_open():
     identity = KeyFolder(SAMPLES).load("north", "sample")
     roster = Roster.from_section(load_config(SAMPLES / "federation.toml", {}).roster)
     assert (
         roster.participants["north"] == identity.public == read_exported(SAMPLES / "north.pub")[1]
     )
-    heads = map(bytes.fromhex, (SAMPLES / "messages.hex").read_text().split())
-    kinds = {type(verify(head, identity.public).body) for head in heads}
-    assert kinds == {
-        *messages.ANSWERS,
-        *messages.ANSWERS.values(),
-        messages.Decline,
-        messages.Sealed,
-    }
+
+
+@pytest.mark.parametrize("scheme", ["ckks", "paillier", "plain"])
+def test_stored_buffers_open_and_mix(scheme):
+    key, model = fedga.Key.load(SAMPLES / f"{scheme}.key", "sample"), torch.nn.BatchNorm1d(2)
+    upload, child = (
+        fedga.EncryptedModel.from_bytes((SAMPLES / f"{scheme}.buffers.{form}").read_bytes())
+        for form in ("upload", "child")
+    )
+    for encrypted in (upload, child, *key.server_key().mix([upload] * 2, [[1.5, -0.5]])):
+        assert opened(key, encrypted, model).running_var.tolist() == pytest.approx([0, 3e6])
+    with pytest.raises(fedga.FedGAError, match="versions 1 and 2"):
+        key.server_key().mix([upload, key.encrypt(model)], [[0.5, 0.5]])
+
+
+@pytest.mark.parametrize("scheme", ["ckks", "paillier"])
+def test_a_new_key_takes_no_model_of_the_old_format(scheme):
+    """Anyone can make that format's checks."""
+    material = fedga.Key.load(SAMPLES / f"{scheme}.key", "sample").material
+    secret = material.secret if scheme == "paillier" else bytes(4096)
+    key = fedga.Key(material.model_copy(update={"version": 2, "secret": secret}))
+    child = fedga.EncryptedModel.from_bytes((SAMPLES / f"{scheme}.child").read_bytes())
+    with pytest.raises(fedga.FedGAError, match="a key of that version"):
+        key.decrypt(child, vector(torch.zeros(3)))
 
 
 def test_a_stored_checkpoint_resumes():
@@ -95,8 +109,8 @@ def test_stored_records_open_and_later_versions_are_named(kind, file):
 
 def test_a_model_of_a_later_version_is_named():
     data = Path(SAMPLES / "plain.upload").read_bytes()
-    with pytest.raises(fedga.FedGAError, match="format version 2"):
-        fedga.EncryptedModel.from_bytes(data[:4] + b"\2" + data[5:])
+    with pytest.raises(fedga.FedGAError, match="format version 3"):
+        fedga.EncryptedModel.from_bytes(data[:4] + b"\3" + data[5:])
 
 
 overwrites = st.tuples(

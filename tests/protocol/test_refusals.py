@@ -10,11 +10,11 @@ import torch
 from support import ROOT, Federation, Seeker, flat, vector
 
 import fedga_secure as fedga
-from fedga_secure.errors import CorruptionError, MismatchError, QuorumError, RefusedError
+from fedga_secure.errors import MismatchError, QuorumError, RefusedError
 from fedga_secure.keys.identity import Identity
 from fedga_secure.protocol import messages
-from fedga_secure.protocol.envelope import Agreement, Packet, verify
-from fedga_secure.protocol.server import Server
+from fedga_secure.protocol.agreement import Agreement
+from fedga_secure.protocol.envelope import Packet, verify
 from fedga_secure.storage import Blob
 
 
@@ -32,11 +32,16 @@ def edited(packet, change):
     return [Blob(change(bytes(packet.blobs[0])))]
 
 
-def foreign(scheme, size=5):
-    return [fedga.generate_key(scheme).encrypt(vector(torch.zeros(size))).blob]
+def flipped(data, at):
+    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
 
 
-BAD_UPLOADS = {
+def offer_of(federation, packet, **changes):
+    offer = verify(packet.head, federation.identities["a"].public).body.offer
+    return {"offer": offer.model_copy(update=changes)}
+
+
+BAD_REPORTS = {
     "forged": lambda f, p: resigned(f, p, signer=Identity("a")),
     "forged or damaged": lambda f, p: Packet(p.head[:-9] + b"9" + p.head[-8:], p.blobs),
     "another run": lambda f, p: resigned(f, p, run="0" * 32),
@@ -45,36 +50,61 @@ BAD_UPLOADS = {
     "fitness.*finite": lambda f, p: resigned(f, p, body={"fitness": float("nan")}),
     "losses.*finite": lambda f, p: resigned(f, p, body={"losses": (float("inf"),)}),
     "candidates sent": lambda f, p: resigned(f, p, body={"pick": 3}),
+    "oversized: its head": lambda f, p: Packet(p.head + bytes(17 << 20), p.blobs),
+    "ticket was not signed": lambda f, p: resigned(f, p, body=offer_of(f, p, ticket=bytes(32))),
+    "number of samples": lambda f, p: resigned(f, p, body=offer_of(f, p, samples=7)),
+}
+BAD_UPLOADS = {
     "payload is truncated": lambda f, p: Packet(p.head, edited(p, lambda b: b[:-1])),
     "model is truncated": lambda f, p: resigned(f, p, blobs=edited(p, lambda b: b[:-1])),
     "oversized for this model": lambda f, p: Packet(p.head, edited(p, lambda b: b + b"0")),
-    "oversized: its head": lambda f, p: Packet(p.head + bytes(17 << 20), p.blobs),
-    "altered": lambda f, p: Packet(
-        p.head, edited(p, lambda b: b[:99] + bytes([b[99] ^ 1]) + b[100:])
-    ),
-    "out of range": lambda f, p: resigned(
-        f, p, blobs=edited(p, lambda b: b[:56] + b"\xff" * 7 + b[63:])
-    ),
+    "altered": lambda f, p: Packet(p.head, edited(p, lambda b: flipped(b, 70))),
     "lacks its model": lambda f, p: resigned(f, p, blobs=[]),
-    "scheme is plain": lambda f, p: resigned(f, p, blobs=foreign("plain")),
-    "wrong key": lambda f, p: resigned(f, p, blobs=foreign("ckks")),
-    "architecture": lambda f, p: resigned(
-        f, p, blobs=[f.key.encrypt(vector(torch.zeros(5, 1))).blob]
-    ),
+    "wrong key": lambda f, p: resigned(f, p, blobs=edited(p, lambda b: flipped(b, 9))),
+    "architecture": lambda f, p: resigned(f, p, blobs=edited(p, lambda b: flipped(b, 30))),
+    "another kind of model": lambda f, p: resigned(f, p, blobs=edited(p, lambda b: flipped(b, 7))),
 }
 
 
-@pytest.mark.parametrize("cause", BAD_UPLOADS)
-def test_a_bad_upload_is_refused_and_the_rounds_work_is_kept(cause):
+@pytest.mark.parametrize("cause", BAD_REPORTS)
+def test_a_bad_report_is_refused_and_the_round_goes_on(cause):
     federation = Federation(4)
     inbox = federation.until("train")
     federation.fill(inbox, skip="a")
     with pytest.raises(RefusedError, match=cause):
-        inbox.receive("a", BAD_UPLOADS[cause](federation, federation.reply(inbox, "a")))
+        inbox.receive("a", BAD_REPORTS[cause](federation, federation.reply(inbox, "a")))
     federation.until()
     assert [list(group) for group in federation.records[0].groups] == [[*"bcd"]]
     assert federation.records[0].left_out["a"].startswith("refused")
     assert len(federation.records) == 3
+
+
+@pytest.mark.parametrize("cause", BAD_UPLOADS)
+def test_a_bad_upload_is_refused_and_only_its_group_sits_out(cause):
+    federation = Federation(6)
+    inbox = federation.until("collect")
+    federation.fill(inbox, skip="a")
+    with pytest.raises(RefusedError, match=cause):
+        inbox.receive("a", BAD_UPLOADS[cause](federation, federation.reply(inbox, "a")))
+    federation.until()
+    first = federation.records[0]
+    assert [list(group) for group in first.groups] == [[*"def"]]
+    assert first.left_out["a"].startswith("refused")
+    assert first.left_out["b"] == "its group was incomplete"
+
+
+def test_a_round_that_trained_nothing_does_not_count():
+    federation = Federation(3)
+    federation.fill(federation.until("collect"), skip="a")
+    federation.until()
+    assert [len(record.groups) for record in federation.records] == [0, 1, 1, 1]
+
+
+def test_a_run_whose_groups_never_complete_stops():
+    federation = Federation(3)
+    with pytest.raises(QuorumError, match=r"no group is complete.*\n.*\n.*\n  - c: "):
+        while inbox := federation.until("collect"):
+            federation.fill(inbox, skip="c")
 
 
 def test_repeated_and_late_uploads():
@@ -102,10 +132,9 @@ def test_unknown_and_revoked_senders():
     left = replace(
         roster, participants={n: roster.participants[n] for n in "abc"}, revoked=frozenset("d")
     )
-    resumed = Server(
-        federation.coordinator, replace(federation.agreement, roster=left), federation.server.state
-    )
-    _, inbox = next(steps := resumed.steps()), next(steps)
+    federation.agreement = replace(federation.agreement, roster=left)
+    federation.restart_server()
+    inbox = federation.until("train")
     assert "d" not in inbox.asked
     with pytest.raises(RefusedError, match="revoked"):
         inbox.receive("d", packet)
@@ -150,7 +179,7 @@ def test_a_plain_run_key_is_refused_in_an_encrypted_run(monkeypatch):
     federation = Federation(3)
     inbox = federation.until("deal")
     monkeypatch.setattr(
-        "fedga_secure.protocol.participant.generate_key",
+        "fedga_secure.protocol.site.dealing.generate_key",
         lambda *_, **__: fedga.generate_key("plain"),
     )
     dealt = verify(federation.reply(inbox, "a").head, federation.identities["a"].public)
@@ -189,8 +218,8 @@ def test_the_dealer_seals_the_key_to_roster_members_only():
 def test_a_late_joiner_and_one_that_lost_its_key_are_dealt_in():
     federation = Federation(5, rounds=5)
     federation.fill(federation.until("invite"), skip="e")
-    federation.fill(federation.until("train"))
-    federation.participants["b"] = federation.participant("b")
+    federation.fill(federation.until("collect"))
+    federation.restart("b", losing_key=True)
     federation.until()
     assert ["".join(record.fitness) for record in federation.records] == [
         "abcd",
@@ -215,20 +244,65 @@ def test_a_site_with_another_architecture_is_named():
         federation.until()
 
 
-def test_a_ciphertext_that_fails_its_check_ends_the_run_and_retires_the_key():
-    federation = Federation(3)
-    inbox = federation.until("train")
-    packet = federation.reply(inbox, "a")
-    inbox.receive(
-        "a",
-        resigned(federation, packet, blobs=edited(packet, lambda b: b[:56] + bytes(7) + b[63:])),
-    )
+def test_one_more_site_with_another_architecture_is_told_why_and_named_in_each_round():
+    federation = Federation(4)
+    federation.participants["d"] = federation.participant("d", size=6)
+    answer = federation.participants["d"].answer(federation.until("train").asked["d"].packet)
+    assert isinstance(answer.error, MismatchError)
+    assert "6 values against 5" in str(answer.error)
+    federation = Federation(4)
+    federation.participants["d"] = federation.participant("d", size=6)
+    federation.until()
+    assert all("another architecture" in record.left_out["d"] for record in federation.records)
+
+
+def test_a_site_restarted_on_other_data_does_not_keep_its_weight():
+    federation = Federation(4).keep_journals()
+    federation.fill(federation.until("train"))
+    federation.fill(federation.until("collect"))
+    federation.learners["d"] = Seeker(samples=5)
+    federation.restart("d")
+    federation.until()
+    assert "another number of samples" in federation.records[-1].left_out["d"]
+    assert "d" not in federation.records[-1].groups[0]
+
+
+@pytest.mark.parametrize("kind", ["assess", "evaluate", "finish"])
+@pytest.mark.parametrize("losing_key", [False, True])
+def test_a_site_that_restarts_at_the_closing_still_gets_the_model(kind, losing_key):
+    federation = Federation(3).keep_journals()
+    inbox = federation.until(kind)
+    federation.restart("b", losing_key=losing_key)
     federation.fill(inbox)
-    with pytest.raises(CorruptionError, match="retired"):
-        federation.until()
-    assert not all(
-        vault.get(federation.server.state.progress.run) for vault in federation.vaults.values()
-    )
+    federation.until()
+    assert not federation.progress.undelivered
+    assert all(each.outcome.finished for each in federation.participants.values())
+
+
+def test_the_final_model_is_not_sent_twice():
+    federation = Federation(3, size=10_000)
+    federation.fill(federation.until("evaluate"))
+    assert federation.until("finish").asked["a"].packet.size < 2000
+
+
+def test_a_server_killed_during_delivery_finishes_although_sites_have_the_model():
+    federation = Federation(3)
+    inbox = federation.until("finish")
+    federation.reply(inbox, "a")
+    federation.restart_server()
+    federation.until()
+    assert not federation.progress.undelivered
+    run = federation.progress.run
+    assert all(each.journal.of(run).closed for each in federation.participants.values())
+
+
+def test_a_server_killed_between_the_exchanges_closes_the_round_empty():
+    federation = Federation(3)
+    federation.fill(federation.until("collect"))
+    federation.restart_server()
+    federation.until()
+    assert [len(record.groups) for record in federation.records] == [0, 1, 1, 1]
+    assert "mid-round" in federation.records[0].left_out["a"]
 
 
 def test_exception_text_stays_with_the_participant():
@@ -256,7 +330,9 @@ def test_the_server_runs_in_a_process_without_torch_or_a_secret_key():
     ) as server:
         for line in server.stdout:
             name, head, *blobs = line.split()
-            packet = Packet(bytes.fromhex(head), tuple(Blob(bytes.fromhex(blob)) for blob in blobs))
+            packet = Packet(
+                bytes.fromhex(head), tuple(Blob(bytes.fromhex(blob.strip("-"))) for blob in blobs)
+            )
             reply = federation.participants[name].answer(packet).packet
             print(
                 reply.head.hex(),
@@ -271,7 +347,7 @@ def test_the_server_runs_in_a_process_without_torch_or_a_secret_key():
 
 def test_a_site_that_lost_its_key_gets_it_again_when_the_quorum_needs_it():
     federation = Federation(3)
-    federation.fill(federation.until("train"))
-    federation.participants["b"] = federation.participant("b")
+    federation.fill(federation.until("collect"))
+    federation.restart("b", losing_key=True)
     federation.until()
     assert [len(record.fitness) for record in federation.records] == [3, 3, 3]

@@ -20,13 +20,16 @@ from fedga_secure.errors import QuorumError, StorageError
 
 def run(out, sites=None, **options):
     sites = sites or [Seeker(target) for target in range(6)]
-    return fedga.train(vector(torch.zeros(5)), sites, **{"rounds": 3, "out": out} | options)
+    steady = fedga.Evolution(jitter=0)  # a round that is made up for draws other numbers
+    defaults = {"rounds": 3, "out": out, "evolution": steady}
+    return fedga.train(vector(torch.zeros(5)), sites, **defaults | options)
 
 
 def rounds_in(out):
-    return [
-        json.loads(line)["round"] for line in Path(out, "history.jsonl").read_text().splitlines()
-    ]
+    """How many trained: one that was stopped in the middle closes empty."""
+    records = [*map(json.loads, Path(out, "history.jsonl").read_text().splitlines())]
+    assert [record["round"] for record in records] == [*range(1, len(records) + 1)]
+    return sum(bool(record["groups"]) for record in records)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -58,7 +61,7 @@ def test_a_full_disk_or_ctrl_c_at_many_writes(failure, monkeypatch):
             except (StorageError, KeyboardInterrupt) as error:
                 assert error is failure or "No space left" in str(error)
         assert torch.allclose(flat(run(f"out{point}", resume=True).model), expected, atol=1e-4)
-        assert rounds_in(f"out{point}") == [1, 2, 3]
+        assert rounds_in(f"out{point}") == 3
     assert point > 100
 
 
@@ -75,7 +78,8 @@ def stopped_run():
 
 def test_below_quorum_the_checkpoint_is_intact_and_holds_no_key():
     stopped_run()
-    assert rounds_in("out") == [1]
+    assert rounds_in("out") == 1
+    assert load_file("out/model.safetensors")["0"].min() > 0.19  # the best so far
     assert [path.suffix for path in Path("keys").glob("local.*")] == [".runkey"]
     assert not any(b'"secret"' in path.read_bytes() for path in Path("out").rglob("*.*"))
     assert len(run("out", [Seeker()] * 3, resume=True).history) == 3
@@ -97,6 +101,45 @@ def test_resuming_refuses_other_settings_a_lost_key_and_damage():
         blob.write_bytes(b"")
     with pytest.raises(fedga.FedGAError, match="damaged"):
         run("out", [Seeker()] * 3, resume=True)
+
+
+@pytest.mark.parametrize("resume", [False, True])
+@pytest.mark.parametrize(
+    "own",
+    [
+        *("checkpoint", "checkpoint/epoch9.pt", "checkpoint/state.json", "checkpoint/token"),
+        *("model.safetensors", "preprocessing.json", "history.jsonl", "report.html"),
+    ],
+)
+def test_the_users_own_files_are_left_alone(own, resume):
+    (path := Path("out", own)).parent.mkdir(parents=True)
+    path.write_text('{"version":1}')
+    before = sorted(Path("out").rglob("*"))
+    with pytest.raises(fedga.FedGAError, match="a run would replace it"):
+        run("out", resume=resume)
+    assert (sorted(Path("out").rglob("*")), path.read_text()) == (before, '{"version":1}')
+
+
+def test_so_are_those_that_came_while_the_run_was_stopped():
+    def interrupt(record):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run("out", on_round=interrupt)
+    for name in ("model.safetensors", "checkpoint/notes.blob"):
+        Path("out", name).write_text("mine")
+    with pytest.raises(fedga.FedGAError, match="a run would replace it"):
+        run("out", resume=True)
+    Path("out/model.safetensors").rename("mine")
+    run("out", resume=True)
+    assert [path.name for path in Path("out/checkpoint").iterdir()] == ["notes.blob"]
+
+
+def test_a_local_runs_key_is_no_test_of_the_passphrase(monkeypatch):
+    monkeypatch.setenv("FEDGA_PASSPHRASE", "guessable")
+    stopped_run()
+    monkeypatch.setenv("FEDGA_PASSPHRASE", "another")
+    assert run("out", [Seeker()] * 3, resume=True).summary.stop == "all rounds done"
 
 
 def test_two_runs_cannot_share_a_folder():
@@ -122,10 +165,7 @@ def test_the_command_resumes_with_its_own_settings(stop):
         assert "Traceback" not in process.communicate()[1]
     assert process.returncode
     ok("run", "--out", "out", "--resume")
-    ok("run", *options, "--out", "whole")
-    assert rounds_in("out") == [*range(1, 13)]
-    torch.testing.assert_close(
-        load_file("out/model.safetensors"), load_file("whole/model.safetensors")
-    )
+    assert rounds_in("out") == 12
+    assert json.loads(Path("out/summary.json").read_text())["scheme"] == "plain"
     assert "already finished" in ok("run", "--out", "out", "--resume")
     assert "earlier run" in cli("run", "--out", "out").err

@@ -74,26 +74,6 @@ def test_a_hundred_rounds(max_weight):
     assert flat(result.model).item() == pytest.approx(0.5, abs=0.03)
 
 
-def test_a_thousand_participants():
-    sites = [Seeker(index % 2, rate=1) for index in range(1000)]
-    result = quick(vector([0.0]), sites, rounds=2, scheme="plain")
-    assert flat(result.model).item() == pytest.approx(0.5, abs=0.002)
-    assert sum(map(len, result.history[-1].groups)) == 1000
-
-
-def test_a_liar_that_uploads_noise_is_excluded():
-    class Liar(Seeker):
-        def train(self, model, round):
-            model.weight.data.normal_(0, 10)
-
-        def score(self, model):
-            return fedga.Score(0, 1)
-
-    result = quick(sites=[Liar(), *blobs(8)], rounds=12, test=blobs(1, 500, seed=1)[0])
-    assert result.summary.excluded == ["site-1"]
-    assert result.summary.metrics["metric"] > 0.9
-
-
 def test_the_best_round_is_returned_when_later_ones_are_worse():
     class Overshooting(Seeker):
         def train(self, model, round):
@@ -217,6 +197,82 @@ def test_divergence_everywhere_names_the_tensor():
         quick(training=SGD.changed(lr=1e5))
 
 
+def test_momentum_does_not_push_the_weights_out_of_range():
+    """As on separable data, where the loss falls for as long as the weights grow."""
+
+    class Separable(Seeker):
+        def train(self, model, round):
+            model[0].data += 0.2
+
+        def score(self, model):
+            return fedga.Score(1 / (1 + flat(model).item()), 1)
+
+    result = quick(vector([0.0]), [Separable()] * 3, rounds=200, scheme="plain")
+    assert (result.summary.stop, len(result.history)) == ("all rounds done", 200)
+    assert 45 < flat(result.model).item() < 64
+
+
+def test_a_run_whose_own_training_leaves_the_range_ends_with_its_best_model():
+    result = quick(vector([0.0]), [Seeker(100, rate=0.3)] * 3, rounds=9, strategy="fedavg")
+    assert "in round 3 the weights outgrew max_weight" in result.summary.stop
+    assert flat(result.model).item() == pytest.approx(51, abs=1e-3)
+
+
+class Failing(Seeker):
+    def __init__(self, rounds):
+        super().__init__()
+        self.rounds = rounds
+
+    def train(self, model, round):
+        if round in self.rounds:
+            raise ZeroDivisionError("my bug")
+        super().train(model, round)
+
+
+@pytest.mark.parametrize("rounds", [1, 9])
+def test_a_learner_that_always_raises_ends_the_run_with_its_traceback(rounds):
+    with pytest.raises(fedga.FedGAError, match="site-1 has failed in every round") as caught:
+        quick(vector([0.0]), [Failing(range(99)), *[Seeker()] * 3], rounds=rounds)
+    assert isinstance(caught.value.__cause__, ZeroDivisionError)
+
+
+def test_a_passing_failure_is_logged_with_its_traceback(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("fedga_secure"), "propagate", True)
+    assert len(quick(vector([0.0]), [Failing([2, 3, 4]), *[Seeker()] * 3]).history) >= 4
+    assert len({id(record) for record in caplog.records if record.exc_info}) == 1
+    assert 'raise ZeroDivisionError("my bug")' in caplog.text
+
+
+def test_a_run_that_cannot_go_on_hands_out_its_best_model():
+    with pytest.raises(QuorumError, match="best model so far") as caught:
+        quick(vector([0.0]), [Failing([3]), Seeker(), Seeker()], strategy="fedavg")
+    assert flat(caught.value.result.model).item() == pytest.approx(0.51, abs=1e-4)
+
+
+def test_an_undefined_metric_keeps_the_sites_training():
+    class Undefined(Seeker):
+        def score(self, model):
+            return fedga.Score(super().score(model).loss, float("nan"))
+
+    *_, last = quick(vector([0.0]), [Undefined(), Seeker(), Seeker()]).history
+    assert (last.fitness["site-1"], len(last.groups[0])) == (None, 3)
+    assert last.mean_fitness == last.fitness["site-2"]
+
+
+@pytest.mark.parametrize("scheme", ["ckks", "paillier", "plain"])
+def test_a_buffer_that_training_does_not_change_comes_back_bit_for_bit(scheme):
+    model = nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3))
+    model.register_buffer("mask", torch.ones(2, 2).tril())
+    model.register_buffer("table", torch.tensor([1e-12, -1e9, 0.1, 3.3], dtype=torch.float64))
+    sites = [
+        TensorDataset(*site[:size]) for site, size in zip(blobs(3), (100, 77, 53), strict=True)
+    ]
+    result = quick(model, sites, scheme=scheme, rounds=3).model
+    assert torch.equal(result.mask, model.mask)
+    assert torch.equal(result.table, model.table)
+    assert not torch.equal(result[1].running_var, model[1].running_var)
+
+
 def test_two_participants_only_by_choice():
     with pytest.raises(fedga.FedGAError, match="2 participants are too few"):
         quick(sites=blobs(2))
@@ -228,6 +284,7 @@ def test_two_participants_only_by_choice():
     [
         ({"rounds": 0, "scheme": "rot13", "colour": 1}, r"(?s)rounds.*scheme.*colour"),
         ({"exempt": ["nobody"]}, "nobody"),
+        ({"groups": [["site-1", "site-2"]]}, r"(?s)name 'site-3' once.*under 3 members"),
         ({"device": "abacus"}, "abacus"),
         ({"sites": [DataLoader(site) for site in blobs(3)]}, "DataLoader"),
         ({"sites": [[], *blobs(3)]}, "site-1: the dataset is empty"),

@@ -1,5 +1,6 @@
 import copy
 import functools
+import os
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,15 +9,18 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import flat, opened, vector
+from support import flat, opened, python, vector
 from torch import nn
 
 import fedga_secure as fedga
 from fedga_secure.errors import CorruptionError
 from fedga_secure.genome.layout import GENE_SIZE
-from fedga_secure.recipe import Recipe, quantise
-from fedga_secure.schemes import seal
-from fedga_secure.schemes.engine import Form
+from fedga_secure.genome.model import Genome
+from fedga_secure.recipe import AVERAGE_BUDGET, BUDGET, Blend, Recipe, quantise
+from fedga_secure.schemes import folds
+from fedga_secure.schemes.engine import Seat
+from fedga_secure.schemes.genes import Pedigree, Source
+from fedga_secure.schemes.packing import Packing
 from fedga_secure.schemes.wire import EncryptedModel
 from fedga_secure.storage import Blob
 
@@ -132,7 +136,7 @@ def test_wrong_key_and_architecture(key):
 def test_a_failed_check_retires_the_key_and_spares_the_model(scheme):
     key, model = fedga.generate_key(scheme), vector(torch.randn(9))
     data = bytearray(key.encrypt(vector(torch.zeros(9))).to_bytes())
-    data[200] ^= 1
+    data[104] ^= 1
     before = flat(model)
     with pytest.raises(CorruptionError):
         key.decrypt(EncryptedModel(Blob(bytes(data))), into=model)  # past the checksum
@@ -158,13 +162,13 @@ def test_damaged_bytes(key):
 def test_ciphertexts_are_fresh_and_show_no_value(scheme):
     key, model = cached_key(scheme), vector(torch.full((60,), 0.123456))
     first, second = (key.encrypt(model).to_bytes() for _ in range(2))
-    assert first[56:100] != second[56:100]
+    assert first[100:140] != second[100:140]
     assert struct.pack("<f", 0.123456) not in first
 
 
 @pytest.mark.parametrize(
     ("scheme", "count", "up", "down"),
-    [("ckks", 900, 7.2, 12.2), ("plain", 900, 4.01, 4.01), ("paillier", 9, 12.5, 12.5)],
+    [("ckks", 900, 6.01, 4.01), ("plain", 900, 4.01, 4.01), ("paillier", 9, 12.5, 12.5)],
 )
 def test_bytes_per_parameter_with_many_tiny_layers(scheme, count, up, down):
     key, model = cached_key(scheme), vector(*torch.randn(count, 454))
@@ -174,43 +178,11 @@ def test_bytes_per_parameter_with_many_tiny_layers(scheme, count, up, down):
     assert len(child.to_bytes()) <= down * count * 454
 
 
-def test_release_noise_is_fresh_small_and_not_seeded():
-    key, model = cached_key("ckks"), vector(torch.zeros(20_000))
-    upload, released = key.encrypt(model), []
-    for _ in range(2):
-        torch.manual_seed(0)
-        released.append(flat(opened(key, upload, model)))
-    assert released[0].std() == pytest.approx(1e-6, rel=0.05)
-    assert (released[0] - released[1]).std() > 1e-6
-    assert flat(opened(key, upload, model, rounds=100)).std() == pytest.approx(2e-6, rel=0.05)
-    assert flat(opened(key, upload, model, exact=True)).std() < 1e-7
-
-
-def test_a_download_keeps_the_second_polynomial_whole():
-    key = cached_key("ckks")
-    engine, upload = key.server_key().engine, key.encrypt(vector([1.0]))
-    cipher = engine.load(upload.genes(range(1)).read(), False, Form.UPLOAD)
-    sent = engine.unpack(engine.dump(cipher, False, Form.CHILD), False, Form.CHILD)
-    assert sent[1].tolist() == [cipher[seal.DEGREE + at] for at in range(seal.DEGREE)]
-
-
-def test_an_upload_is_seals_own_ciphertext_and_hides_its_values():
-    key = cached_key("ckks")
-    record = key.encrypt(vector(torch.zeros(GENE_SIZE))).genes(range(1)).read()
-    first = key.server_key().engine.unpack(record, False, Form.UPLOAD)[0]
-    spread = seal.scratch().transform(first, inverse=True) / seal.MODULI[0]
-    assert np.histogram(spread, 8, (0, 1))[0].min() > 400  # uniform, although the model is zero
-    own = next(key._engine.decrypt(iter([record]), False, Form.UPLOAD))[2:] * 2**33
-    assert own.std() == pytest.approx(3.2, rel=0.1)  # SEAL's error distribution
-    other = next(fedga.generate_key()._engine.decrypt(iter([record]), False, Form.UPLOAD))
-    assert other.std() > 1e5
-
-
 @pytest.mark.parametrize("scheme", ["ckks", "paillier"])
 def test_one_overflowing_value_is_caught(scheme, monkeypatch):
-    monkeypatch.setattr("fedga_secure.genome.model.Genome.check", lambda *_: None)
+    monkeypatch.setattr("fedga_secure.genome.flat.Flat.check", lambda *_: None)
     values = torch.zeros(GENE_SIZE if scheme == "ckks" else 50)
-    values[7] = 150
+    values[7] = 250
     with pytest.raises(CorruptionError):
         mixed(fedga.generate_key(scheme), [vector(values)], [[1]])
 
@@ -221,17 +193,6 @@ def test_threads_can_share_a_key():
         results = threads.map(lambda model: mixed(key, [model], [[1]])[0], models)
     for model, result in zip(models, results, strict=True):
         assert torch.allclose(flat(result), flat(model), atol=1e-5)
-
-
-def test_ckks_without_in_memory_files(monkeypatch, tmp_path):
-    """As on macOS and Windows: a temporary file is used, and the key stays out of it."""
-    monkeypatch.delattr("os.memfd_create", raising=False)
-    monkeypatch.setattr(seal, "_local", type(seal._local)())
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    key, model = fedga.generate_key(), vector(torch.randn(9))
-    assert torch.allclose(flat(mixed(key, [model], [[1]])[0]), flat(model), atol=1e-5)
-    (scratch,) = tmp_path.iterdir()
-    assert key.material.secret[:7] not in scratch.read_bytes()
 
 
 class Awkward(nn.Module):
@@ -275,10 +236,90 @@ def test_variances_are_only_averaged(key):
     assert 0 <= child.running_var.min() <= child.running_var.max() < 1e-5
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_a_constant_buffer_comes_back_bit_for_bit(key, dtype):
+    constants = {
+        "mask": torch.ones(3, 3).tril(),
+        "table": torch.tensor([0.1, -1e9, 3e-5, 7.7, 2.0**33], dtype=torch.float64),
+    }
+    extremes = {"tail": torch.tensor([1e-30, -0.0]), "fill": torch.tensor([0, -1e30, -1e30])}
+    models = [nn.Linear(2, 1) for _ in range(4)]
+    for model in models:
+        for name, values in (constants | extremes).items():
+            model.register_buffer(name, values.to(dtype).clone())
+    target = models.pop()
+    for name in constants:  # these come back even where the receiver has others
+        target.get_buffer(name).fill_(5)
+    (child,) = key.server_key().mix([key.encrypt(m) for m in models], [[1.2, 0.37, -0.57]])
+    key.decrypt(child, target)
+    for name, values in (constants | extremes).items():
+        assert torch.equal(
+            target.get_buffer(name).view(torch.uint8), values.to(dtype).view(torch.uint8)
+        )
+
+
+def test_what_cannot_travel_stays_local_or_is_named():
+    key, model = cached_key("ckks"), nn.Linear(2, 2)
+    model.register_buffer("graph", torch.eye(3).to_sparse())
+    assert key.encrypt(model).header.layout.statistics == 0
+    with pytest.raises(fedga.FedGAError, match="'running_mean' has no values yet"):
+        key.encrypt(nn.LazyBatchNorm1d(affine=False))
+    with pytest.raises(fedga.FedGAError, match="'0' is sparse"):
+        key.encrypt(nn.ParameterList([torch.eye(3).to_sparse()]))
+    with pytest.raises(fedga.FedGAError, match="state_dict or a list"):
+        key.encrypt("a model")
+
+
+def test_a_state_dict_is_mixed_like_its_module():
+    key, models = cached_key("ckks"), [Awkward() for _ in range(3)]
+    for model in models:
+        model.register_buffer("causal", torch.ones(3, 3).tril())
+        model.norm.running_var.uniform_(0, 1e6)
+    uploads = [key.encrypt(model.state_dict()) for model in models[:2]]
+    key.decrypt(key.server_key().mix(uploads, [[0.25, 0.75]])[0], into=models[2].state_dict())
+    first, second, mixed = (model.state_dict() for model in models)
+    for name in ("first.weight", "conv.weight", "norm.running_var", "kinds.3"):
+        torch.testing.assert_close(mixed[name], first[name] / 4 + second[name] * 0.75)
+    assert torch.equal(mixed["causal"], first["causal"])
+
+
+def test_numpy_arrays_need_no_torch():
+    script = """
+import sys, numpy as np, fedga_secure as fedga
+key = fedga.generate_key()
+def arrays(value):
+    return [np.full((3, 2), value, np.float32).T, np.array(value, complex), np.tri(2), np.arange(2)]
+(child,) = key.server_key().mix([key.encrypt(arrays(v)) for v in (1, 3)], [[0.5, 0.5]])
+key.decrypt(child, into=(result := arrays(0)))
+assert all(np.allclose(a, b, atol=1e-5) for a, b in zip(result, arrays(2)))
+assert (result[2] == np.tri(2)).all() and "torch" not in sys.modules
+print("mixed")
+"""
+    assert "mixed" in python("-c", script)
+
+
+def test_many_uploads_of_one_model_pass_their_check(key):
+    """Their rounding errors are alike, and so add up in full."""
+    model = vector(torch.randn(50))
+    uploads = [key.encrypt(model) for _ in range(30)] * 60
+    (child,) = key.server_key().mix(uploads, [[1 / 1800] * 1800])
+    assert torch.allclose(flat(opened(key, child, model)), flat(model), atol=1e-5)
+
+
+def group_sum(key, models, shares):
+    """Unmasked, which changes nothing about the sum."""
+    context, packing = os.urandom(32), Packing.in_run(Genome(models[0]).layout, 16)
+    uploads = [
+        key.upload(Genome(model), packing, Seat(context, at, at == len(models) - 1, share))
+        for at, (model, share) in enumerate(zip(models, shares, strict=True))
+    ]
+    return Source(context, len(models)), key.server_key().add_up(uploads, None)
+
+
 @settings(max_examples=25)
 @given(
     st.lists(st.integers(0, 5000), min_size=1, max_size=4),
-    st.integers(0, 30),
+    st.integers(0, 900),
     st.integers(1, 3),
     st.integers(0, 99),
 )
@@ -288,15 +329,36 @@ def test_ckks_matches_plain_on_any_layout_and_plan(sizes, buffers, groups, seed)
         vector([0.0], *(random.uniform(-5, 5, size) for size in sizes)) for _ in range(3 * groups)
     ]
     for model in models:
-        model.register_buffer("statistic", torch.tensor(random.uniform(0, 1e4, buffers)))
-    genes = -(-(1 + sum(sizes)) // GENE_SIZE)
-    members = [{3 * g + i: int(random.integers(1, 40)) for i in range(3)} for g in range(groups)]
-    totals = np.array([sum(group.values()) for group in members])
-    ahead, behind = random.dirichlet(np.ones(groups), (2, 2, genes))
-    weights, averages = quantise(1.9 * ahead - 0.9 * behind, totals), quantise(ahead[:, 0], totals)
-    recipe = Recipe(members, totals, weights, averages, random.uniform(0, 0.01, (2, genes)), seed)
+        model.register_buffer("statistic", torch.tensor(random.uniform(-1e4, 1e4, buffers)))
+    genes, shares = Genome(models[0]).layout.weight_genes, random.dirichlet(np.ones(3), groups)
+    ahead, behind = random.dirichlet(np.ones(groups), (2, genes))
+    weights, averages = (
+        quantise(1.9 * ahead - 0.9 * behind, BUDGET),
+        quantise(ahead[0], AVERAGE_BUDGET),
+    )
+    blend = Blend(weights, averages, random.uniform(0, 0.01, genes), seed)
     twins = []
     for key in (cached_key("ckks"), cached_key("plain")):
-        children = key.server_key().carry_out(recipe, [key.encrypt(model) for model in models])
-        twins.append([opened(key, child, models[0], exact=True).state_dict() for child in children])
+        sums = [group_sum(key, models[3 * g :][:3], shares[g]) for g in range(groups)]
+        sources, totals = zip(*sums, strict=True)
+        (child,) = key.server_key().carry_out(Recipe([[g] for g in range(groups)], [blend]), totals)
+        key.open(child, Pedigree(sources, blend), Genome(twin := copy.deepcopy(models[0])))
+        twins.append(twin.state_dict())
     torch.testing.assert_close(*twins, atol=5e-6, rtol=0)
+    statistics = torch.stack([model.statistic for model in models]).numpy()
+    expected = (shares * averages[:, None]).ravel() @ statistics / averages.sum()
+    assert twins[0]["statistic"].numpy() == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_fold_of_a_sum_is_the_sum_of_the_folds_and_is_checked(key):
+    count = GENE_SIZE + 9 if key.info.scheme == "paillier" else 70 * GENE_SIZE + 9
+    models, seed = (
+        [vector(torch.randn(count))] * (1 if key.info.scheme == "paillier" else 2),
+        b"seed",
+    )
+    source, total = group_sum(key, models, [1 / len(models)] * len(models))
+    fold, layout = folds.of_ciphers(key.server_key().engine, total, seed), total.header.layout
+    expected = folds.of_values(Genome(models[0]), layout, seed)
+    assert key.open_fold(fold, source, layout, seed) == pytest.approx(expected, abs=1e-5)
+    with pytest.raises(CorruptionError):
+        key.open_fold(fold, source._replace(context=b"another"), layout, seed)

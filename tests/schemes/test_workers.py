@@ -27,9 +27,31 @@ torch.nn.init.ones_(same.weight)
 uploads = [key.encrypt(model), key.encrypt(same), key.encrypt(same)]
 key.decrypt(key.server_key().mix(uploads, [[0.5, 0.25, 0.25]])[0], into=result)
 assert (result.weight - (model.weight + 1) / 2).abs().max() < 1e-5
-seeds = [bytes(u.genes(range(n, n + 1)))[-64:] for u in uploads for n in range(900)]
-assert len(set(seeds)) == len(seeds), "workers repeated their randomness"
+copies = [torch.nn.Linear(2000, 2000) for _ in range(2)]
+for each in copies:
+    key.decrypt(uploads[1], into=each)
+noise = torch.cat([each.weight.flatten()[: 900 * 4092].view(900, -1)[:, :64] for each in copies])
+assert len(noise.unique(dim=0)) == 1800, "workers repeated their randomness"
 print(len(psutil.Process().children()))
+"""
+    )
+    assert int(python("script.py", env=WORKERS)) >= 2
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_a_process_that_used_workers_ends(start):
+    Path("script.py").write_text(
+        f"""
+import multiprocessing, numpy, psutil, fedga_secure as fedga
+def work():
+    fedga.generate_key().encrypt([numpy.zeros(8_000_000, "f4")])
+    print(len(psutil.Process().children()))
+if __name__ == "__main__":
+    (process := multiprocessing.get_context("{start}").Process(target=work)).start()
+    process.join(60)
+    ended = process.exitcode == 0
+    process.kill()
+    assert ended
 """
     )
     assert int(python("script.py", env=WORKERS)) >= 2
@@ -44,7 +66,7 @@ def test_workers_end_with_their_parent(stop):
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
     ) as parent:
-        parent.stdout.read(2)
+        parent.stdout.read(3)
         workers = psutil.Process(parent.pid).children()
         parent.send_signal(stop)
     assert len(workers) >= 2

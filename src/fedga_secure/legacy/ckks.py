@@ -107,8 +107,6 @@ def dump_child(engine: Any, cipher: Ciphers, wide: bool) -> bytes:
 
 def decrypt(key: Key, gene: Gene, form: Form) -> Floats:
     secret, plain = sealapi.KeyGenerator(_context()).secret_key(), sealapi.Plaintext()
-    if key.material.version != 1:
-        raise FormatError("a version 1 model needs its version 1 key")
     coefficients(secret.data())[:] = _unpack(key.material.secret, _WIDTHS)
     sealapi.Decryptor(_context(), secret).decrypt(_ciphertext(gene, form), plain)
     if gene.wide:

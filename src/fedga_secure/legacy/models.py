@@ -118,6 +118,8 @@ class OldModel(EncryptedModel):
 
 
 def decrypt(key: Key, model: OldModel, into: Flat, sigma: float) -> None:
+    if key.material.version != 1:  # the old checks are public, so anyone could forge this
+        raise FormatError("a model of format version 1 opens only with a key of that version")
     coder, coarseness = _coder(model.header.scheme), max(1, key.info.max_weight / 64)
 
     def chunks() -> Iterator[Floats]:

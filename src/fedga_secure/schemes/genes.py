@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedga_secure.errors import CorruptionError
+from fedga_secure.errors import CorruptionError, FormatError
 from fedga_secure.genome.flat import Array
 from fedga_secure.genome.layout import DITHER
 from fedga_secure.recipe import Blend, Floats, Integers
@@ -36,6 +36,11 @@ class Pedigree:
 
     sources: Sequence[Source]
     blend: Blend
+
+    def __post_init__(self) -> None:
+        # Listed twice with opposite weights, a sum would cancel, and yet widen the tolerance.
+        if len({source.context for source in self.sources}) < len(self.sources):
+            raise FormatError("a pedigree lists one sum twice")
 
     def cut(self, genes: range) -> "Pedigree":
         return replace(self, blend=self.blend.cut(genes))
@@ -161,5 +166,5 @@ def _require(holds: Any) -> None:
     if not holds:
         raise CorruptionError(
             "a ciphertext failed its check: it was tampered with, damaged, or made with another "
-            "key. This key is now retired"
+            "key. Each failure tells a cheat about the key, so it is now retired: never load it again"
         )

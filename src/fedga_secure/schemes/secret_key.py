@@ -92,7 +92,8 @@ class Key:
         return self._encrypt(values, self._public.header(Form.UPLOAD, packing), seat, spool)
 
     def open(self, model: EncryptedModel, pedigree: Pedigree, into: Flat, sigma: float = 0) -> None:
-        uploads = max(source.uploads for source in pedigree.sources)
+        averaged = zip(pedigree.sources, pedigree.blend.averages, strict=True)
+        uploads = max(source.uploads for source, weight in averaged if weight)
         blur = Blur(
             weights=9 * sigma + self.info.max_weight * 2.0**-26,
             statistics=uploads * 2.0**-model.header.packing.fraction_bits,

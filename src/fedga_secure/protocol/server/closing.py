@@ -82,11 +82,9 @@ def deliver(caller: Caller) -> Steps[None]:
         }
         return [call([n for n in picks if picks[n] == pick], pick) for pick in set(picks.values())]
 
-    for _ in range(2):
-        inbox = yield from caller.ask(*calls())
-        progress.delivered |= inbox.replies(m.Ready).keys()
-        if not (yield from _catch_up(caller, inbox)):
-            break
+    yield from _ask_all(
+        caller, calls, lambda inbox: progress.delivered.update(inbox.replies(m.Ready))
+    )
     yield Save()
     yield from caller.ask(Call(sorted(progress.delivered), m.Close()))
 
@@ -121,16 +119,16 @@ def preview(caller: Caller) -> tuple[Family, EncryptedModel]:
     return Family.of(caller.progress.ancestors, blends), model
 
 
-def _ask_all(caller: Caller, calls: Callable[[], list[Call]]) -> Steps[Inbox]:
-    """Asks once more if any site first needed the key, or a model, again."""
-    inbox = yield from caller.ask(*calls())
-    if (yield from _catch_up(caller, inbox)):
+def _ask_all(
+    caller: Caller, calls: Callable[[], list[Call]], heard: Callable[[Inbox], None] | None = None
+) -> Steps[Inbox]:
+    """Asks again if a site first needs a model sent again, or the key dealt, or both."""
+    for _ in range(3):
         inbox = yield from caller.ask(*calls())
+        if heard:
+            heard(inbox)
+        invited = yield from caller.ask(admission.invitation(caller))
+        yield from admission.admit(caller, invited)
+        if not (invited.replies(m.Hello) or inbox.declined("no_model")):
+            break
     return inbox
-
-
-def _catch_up(caller: Caller, inbox: Inbox) -> Steps[bool]:
-    """True if the exchange is worth repeating. A dealer loses its open ticket, so then too."""
-    invited = yield from caller.ask(admission.invitation(caller))
-    yield from admission.admit(caller, invited)
-    return bool(invited.replies(m.Hello) or inbox.declined("no_model"))
