@@ -72,7 +72,7 @@ def test_redraws_are_uniform_and_do_not_depend_on_the_batch():
     assert np.array_equal(streams.below(7, bytes(32), range(2, 3)), drawn[2:3])
 
 
-@pytest.mark.parametrize("weights", [[45875], [-22000, 23000], [7] * 40])
+@pytest.mark.parametrize("weights", [[45875], [-22000, 23000], [7] * 200])
 def test_the_modular_arithmetic_is_exact(weights):
     terms = [Term(bytes([at]), range(1), np.array([[w]])) for at, w in enumerate(weights)]
     exact = sum(

@@ -49,6 +49,8 @@ def test_no_nearby_decryption_can_be_ruled_out(dtype):
 def test_the_noise_is_normal_and_has_53_bits():
     noise = streams.normal(bytes(32), range(250)).ravel()
     assert stats.kstest(noise, "norm").pvalue > 0.01
+    firsts, seconds = np.hsplit(noise.reshape(250, -1) ** 2, 2)
+    assert abs(np.corrcoef(firsts.ravel(), seconds.ravel())[0, 1]) < 0.01
     assert len(np.unique(noise)) == len(noise)  # 24 bits would repeat 30,000 of them
     steps = streams.uniform(bytes(32), range(1)) * 2.0**53
     assert (steps % 2 == 1).all()

@@ -3,8 +3,8 @@
 Sums are made in stages, so that one can depend on those before it. All sites must ask for the same
 stages, so a tally's length and bits may depend only on the settings and on earlier sums.
 
-Sums are exact. Tally counts, or numbers whose every bit depends on many rows: a sum of a few numbers
-with known structure, such as exact squares, can be solved for each of them.
+Sums are exact. Tally counts, or numbers whose every bit depends on many rows: a sum of a few
+numbers with known structure, such as exact squares, can be solved for each of them.
 """
 
 from collections.abc import Sequence

@@ -11,14 +11,16 @@ the server needs only wrapping integer arithmetic, and only a word's top bytes t
 Noise: SEAL's has a standard deviation of 2^-53 of the range; rounding to `step` is far larger.
 """
 
-from collections.abc import Iterable
-from functools import cached_property, lru_cache
+import operator
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache, reduce
+from itertools import groupby, islice
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from fedga_secure.errors import FormatError
-from fedga_secure.recipe import Floats
+from fedga_secure.recipe import Floats, Integers
 from fedga_secure.schemes import streams
 from fedga_secure.schemes.engine import Coding, Engine, Seat, Term
 from fedga_secure.schemes.streams import DEGREE, Words
@@ -137,8 +139,7 @@ def second_polynomial(terms: Iterable[Term]) -> Words:
     """
     wrapped: Any = 0
     top: Any = 0
-    for context, genes, weights in terms:
-        polynomial = _uniform(context, 0, genes).view(np.int64)
+    for weights, polynomial in _alike(terms):
         upper = polynomial >> 20
         upper *= weights
         polynomial *= weights
@@ -150,6 +151,14 @@ def second_polynomial(terms: Iterable[Term]) -> Words:
     wrapped -= wrapped // MODULUS * MODULUS
     result: Words = wrapped.view(np.uint64)
     return result
+
+
+def _alike(terms: Iterable[Term]) -> Iterator[tuple[Integers, Integers]]:
+    """Neighbours of equal weight are added first, as many as fit into 63 bits."""
+    for _, alike in groupby(terms, key=lambda term: term.weights.tobytes()):
+        while some := list(islice(alike, 127)):  # noqa: B031
+            polynomials = (_uniform(term.context, 0, term.genes) for term in some)
+            yield some[0].weights, reduce(operator.iadd, polynomials).view(np.int64)
 
 
 def _switch(residues: Words) -> Words:

@@ -166,5 +166,5 @@ def _require(holds: Any) -> None:
     if not holds:
         raise CorruptionError(
             "a ciphertext failed its check: it was tampered with, damaged, or made with another "
-            "key. Each failure tells a cheat about the key, so it is now retired: never load it again"
+            "key. Each failure tells a cheat about the key, so it is retired: never load it again"
         )

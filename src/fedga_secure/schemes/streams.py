@@ -44,13 +44,15 @@ def words(key: bytes, genes: range, width: int = DEGREE, redraw: int = 0) -> Wor
     return result[:count].reshape(len(genes), width)
 
 
-def below(modulus: int, key: bytes, genes: range, redraw: int = 0) -> Words:
+def below(modulus: int, key: bytes, genes: range) -> Words:
     """Exactly uniform, by redrawing the words that are too large."""
-    drawn = words(key, genes, redraw=redraw)
-    drawn >>= 64 - modulus.bit_length()
-    if drawn.max() < modulus:
-        return drawn
-    return np.where(drawn < modulus, drawn, below(modulus, key, genes, redraw + 1))
+    spare, redraw = 64 - modulus.bit_length(), 0
+    drawn = words(key, genes)
+    drawn >>= spare
+    while drawn.max() >= modulus:
+        redraw += 1
+        drawn = np.where(drawn < modulus, drawn, words(key, genes, redraw=redraw) >> spare)
+    return drawn
 
 
 def uniform(key: bytes, genes: range, width: int = DEGREE) -> Floats:
@@ -63,12 +65,12 @@ def uniform(key: bytes, genes: range, width: int = DEGREE) -> Floats:
 
 
 def normal(key: bytes, genes: range) -> Floats:
-    """Standard normal, each from 53 bits."""
-    from scipy.special import ndtri
+    """Standard normal, by Box and Muller: two values from two words.
 
-    signed = uniform(key, genes)
-    values: Floats = np.abs(signed)
-    values *= 0.5  # the lower tail, where float64 is finest
-    ndtri(values, out=values)
-    np.copysign(values, signed, out=values)
-    return values
+    Sine and cosine come from the half angle's tangent, which numpy computes several times as fast.
+    """
+    lengths, angles = np.hsplit(uniform(key, genes), 2)
+    tangent = np.tan(angles * (np.pi / 2))
+    square = tangent * tangent
+    scale = np.sqrt(-2 * np.log(np.abs(lengths))) / (1 + square)
+    return np.hstack([scale * (1 - square), scale * (2 * tangent)])
