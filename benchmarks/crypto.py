@@ -1,4 +1,4 @@
-"""Encrypt, mix and decrypt beside NVIDIA FLARE's recipe, and Paillier beside unpacked `phe`.
+"""Encrypt, mix and decrypt beside FLARE's recipe and SecAgg+, and Paillier beside unpacked `phe`.
 
     python benchmarks/crypto.py
 
@@ -17,15 +17,33 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import torch
 from common import publish
+from secagg_peer import SecAgg
 from torch import nn
 from torch.nn.utils import parameters_to_vector
 
+import fedga_secure as fedga
 from fedga_secure.bench import overhead
 from fedga_secure.bench.pipelines import Flare, Ours
 from fedga_secure.genome.layout import GENE_SIZE
 
 UPLOADS, REPEATS = 10, 5
 STAGES = ("encrypt", "mix", "decrypt")
+
+
+class StandAlone:
+    def __init__(self, scheme):
+        self.key = fedga.generate_key(scheme)
+
+    def encrypt(self, model, site):
+        return [self.key.encrypt(model).to_bytes()]
+
+    def mix(self, uploads):
+        models = [fedga.EncryptedModel.from_bytes(data) for (data,) in uploads]
+        (child,) = self.key.server_key().mix(models, np.full((1, len(models)), 1 / len(models)))
+        return [child.to_bytes()]
+
+    def decrypt(self, child, into):
+        self.key.decrypt(fedga.EncryptedModel.from_bytes(child[0]), into)
 
 
 def timed(call, *arguments):
@@ -35,17 +53,24 @@ def timed(call, *arguments):
 
 @torch.no_grad()
 def contest(parameters):
-    contenders = {"fedga-secure": Ours("ckks"), "FLARE's recipe": Flare()}
+    contenders = {
+        "In a run": Ours("ckks", UPLOADS),
+        "Stand-alone": StandAlone("ckks"),
+        "FLARE's recipe": Flare(),
+        "Flower's SecAgg+": SecAgg(UPLOADS),
+    }
     into, *models = (
         nn.ParameterList([0.1 * torch.randn(n) for n in overhead.layers(parameters)])
         for _ in range(UPLOADS + 1)
     )
     mean = sum(parameters_to_vector(model.parameters()).double() for model in models) / UPLOADS
+    for _ in range(3):  # a run's later rounds find the workers started
+        contenders["In a run"].encrypt(into, 0)
     found = {name: {stage: [] for stage in STAGES} for name in contenders}
     uploads = {name: [] for name in contenders}
-    for model in models:
+    for site, model in enumerate(models):
         for name, scheme in contenders.items():
-            upload, seconds = timed(scheme.encrypt, model)
+            upload, seconds = timed(scheme.encrypt, model, site)
             uploads[name].append(upload)
             found[name]["encrypt"].append(seconds)
     for _ in range(REPEATS):
@@ -78,15 +103,15 @@ def against_peers(name, parameters, cores):
             str(UPLOADS),
         ]
         found["OpenFHE"] = json.loads(subprocess.check_output(command, **options))
-    ours, flare = found["fedga-secure"], found["FLARE's recipe"]
-    rows = [["Per parameter", *found, "Against FLARE's recipe"]]
+    ours, flare = found["In a run"], found["FLARE's recipe"]
+    rows = [["Per parameter", *found, "A run against FLARE's recipe"]]
     for at, title in enumerate(("Upload", "Download, per candidate")):
         sizes = (f"{each['bytes'][at] / parameters:.2f} B" for each in found.values())
         rows.append([title, *sizes, f"{flare['bytes'][at] / ours['bytes'][at]:.1f}x fewer"])
     for stage, title in zip(STAGES, ("Encrypt", f"Mix {UPLOADS} uploads", "Decrypt"), strict=True):
         times = (f"{np.median(each[stage]) / parameters * 1e9:.0f} ns" for each in found.values())
         low, middle, high = np.percentile(np.divide(flare[stage], ours[stage]), [25, 50, 75])
-        rows.append([title, *times, f"{middle:.2f}x as fast ({low:.2f} to {high:.2f})"])
+        rows.append([title, *times, f"{middle:.1f}x as fast ({low:.1f} to {high:.1f})"])
     rows.append(["Largest error", *(f"{each['error']:.1e}" for each in found.values()), ""])
     publish("performance.md", name, rows)
 
@@ -94,12 +119,12 @@ def against_peers(name, parameters, cores):
 def paillier():
     from phe import paillier
 
-    count, scheme = 8 * GENE_SIZE, Ours("paillier")
+    count, scheme = 8 * GENE_SIZE, StandAlone("paillier")
     model = nn.ParameterList([torch.randn(count)])
     public, private = paillier.generate_paillier_keypair(n_length=3072)
     numbers, packed, single = torch.randn(60).tolist(), [], []
     for _ in range(3):
-        upload, encrypting = timed(scheme.encrypt, model)
+        upload, encrypting = timed(scheme.encrypt, model, 0)
         packed.append([encrypting / count, timed(scheme.decrypt, upload, model)[1] / count])
         ciphers, encrypting = timed(list, map(public.encrypt, numbers))
         single.append([encrypting / 60, timed(list, map(private.decrypt, ciphers))[1] / 60])

@@ -37,14 +37,12 @@ def measure(case: Case, make: Callable[[], Pipeline]) -> Figures:
     keygen, (scheme, *_) = _timed([make] * case.repeats)
     warm_until = time.perf_counter() + 1.5  # a run's later rounds find the workers started
     while time.perf_counter() < warm_until and case.scheme != "plain":
-        scheme.encrypt(into)
-    encrypt, distinct = _timed([partial(scheme.encrypt, model) for model in models])
-    uploads = list(islice(cycle(distinct), case.participants))
+        scheme.encrypt(into, 0)
+    models = list(islice(cycle(models), case.participants))
+    encrypt, uploads = _timed([partial(scheme.encrypt, m, site) for site, m in enumerate(models)])
     mix, (child, *_) = _timed([partial(scheme.mix, uploads)] * case.repeats)
     decrypt, _ = _timed([partial(scheme.decrypt, child, into)] * case.repeats)
-    inputs = (
-        parameters_to_vector(m.parameters()).double() for m in islice(cycle(models), len(uploads))
-    )
+    inputs = (parameters_to_vector(model.parameters()).double() for model in models)
     error = parameters_to_vector(into.parameters()) - sum(inputs) / len(uploads)
     return Figures(
         scheme=case.scheme,
@@ -63,4 +61,6 @@ def measure(case: Case, make: Callable[[], Pipeline]) -> Figures:
 if __name__ == "__main__":
     file = Path(sys.argv[1])
     given = Case.model_validate_json(file.read_text())
-    file.write_text(measure(given, partial(pipeline, given.scheme)).model_dump_json())
+    file.write_text(
+        measure(given, partial(pipeline, given.scheme, given.participants)).model_dump_json()
+    )

@@ -52,7 +52,7 @@ def notes(overhead: Overhead) -> list[str]:
         if f.extrapolated
     ]
     return [
-        f"Times are medians of {overhead.repeats}, ± half their range. Bytes are per participant.",
+        "Times are medians, ± half their range. Bytes are per participant.",
         "A projected round is encrypt, upload, mix, one download and decrypt, with every site on "
         "its own link. Training is not in it.",
         "Peak memory is the measuring process with its workers, torch and all test data, "

@@ -112,7 +112,7 @@ def _sizes(found: Figures, tensors: list[int]) -> tuple[int, int]:
     """Ours follow exactly from the layout; FLARE's are scaled up."""
     for scheme in SCHEMES:
         if scheme == found.scheme:
-            packing = Packing.stand_alone(Layout("", sum(tensors)))
+            packing = Packing.in_run(Layout("", sum(tensors)), 16)
             return model_size(scheme, Form.UPLOAD, packing), model_size(scheme, Form.CHILD, packing)
     found.extrapolated += ["bytes_up", "bytes_down"]
     factor = sum(tensors) / found.measured_parameters
