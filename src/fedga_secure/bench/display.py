@@ -6,7 +6,7 @@ from markupsafe import Markup
 
 from fedga_secure.bench.figures import Figures, Overhead, Timing
 from fedga_secure.report import charts, units
-from fedga_secure.report.comparison import Cells
+from fedga_secure.report.layout import Cells
 from fedga_secure.report.pages import page
 
 

@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 for command in (
     training.run,
+    study.evaluate,
     study.compare,
     tables.init,
     tables.predict,

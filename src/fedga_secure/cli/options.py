@@ -21,6 +21,10 @@ DataPath = Annotated[
 Target = Annotated[str | None, Option(help="The column to predict.")]
 Event = Annotated[str | None, Option(help="The event's 0/1 column; the target is then a time.")]
 Positive = Annotated[str | None, Option(help="Which of two classes is the positive one.")]
+Threshold = Annotated[
+    float | None, Option(help="The probability from which a row counts as positive.")
+]
+StartFrom = Annotated[Path | None, Option(help="An earlier run's folder, to train its model on.")]
 GroupColumn = Annotated[str | None, Option(help="The column that says whose each row is.")]
 Ignore = Annotated[list[str] | None, Option(help="A column to leave out; may be repeated.")]
 Participants = Annotated[int | None, Option(help="How many to split the data over.")]
@@ -46,7 +50,10 @@ _TOP_LEVEL = ("participants", "rounds", "scheme", "strategy", "seed")
 
 def settings(**given: Any) -> dict[str, Any]:
     """Options under the dotted names that they have in a config."""
-    dotted = {name: name for name in _TOP_LEVEL} | {"data": "data.path"}
+    dotted = {name: name for name in _TOP_LEVEL} | {
+        "data": "data.path",
+        "threshold": "model.threshold",
+    }
     return {dotted.get(name, f"data.{name}"): value for name, value in given.items()}
 
 

@@ -1,18 +1,71 @@
-"""`fedga compare`."""
+"""`fedga evaluate` and `fedga compare`."""
 
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from fedga_secure.cli import options as o
 from fedga_secure.cli import terminal
-from fedga_secure.cli.training import overrides
+from fedga_secure.errors import ConfigError
+
+_MOST_SEEDS = 100
+
+
+def _new_folder(out: Path | None, prefix: str, files: list[str]) -> Path:
+    from fedga_secure.runtime.folder import fresh_path
+
+    out = out or fresh_path(prefix)
+    if taken := [name for name in files if (out / name).exists()]:
+        raise ConfigError(f"{out} holds an earlier {taken[0]}; choose another folder")
+    return out
+
+
+def evaluate(
+    run: Annotated[Path, Argument(help="A finished run's folder.")],
+    file: Annotated[Path, Argument(help="Labelled rows that the model has not seen.")],
+    threshold: o.Threshold = None,
+    target: Annotated[str | None, Option(help="The outcome's column, if named otherwise.")] = None,
+    event: Annotated[str | None, Option(help="The event's column, likewise.")] = None,
+    site_column: Annotated[str | None, Option(help="Give results by this column too.")] = None,
+    group_column: o.GroupColumn = None,
+    encoding: o.Encoding = None,
+    decimal: o.Decimal = None,
+    date_order: o.DateOrder = None,
+    sheet: o.Sheet = None,
+    missing: o.Missing = None,
+    header: o.Header = None,
+    recode: o.Recode = None,
+    code: Annotated[Path, Option(help="Where the model factory's module is.")] = Path(),
+    out: o.Out = None,
+) -> None:
+    """Judge a run's model on a labelled file."""
+    from fedga_secure.report.pages import evaluation_page
+    from fedga_secure.report.record import model_hash
+    from fedga_secure.runtime.validation import evaluate
+    from fedga_secure.storage import write_file
+
+    out = _new_folder(out, "evaluate-", ["summary.json", "report.html", "checkpoint"])
+    given = o.spelling(encoding, decimal, date_order, sheet, missing, header, recode)
+    given |= {"target": target, "event": event}
+    given |= {"site_column": site_column, "group_column": group_column}
+    reading = {setting: value for setting, value in given.items() if value is not None}
+    tested = evaluate(run, file, reading, threshold, code)
+    lead = (
+        f"The model of {run.resolve().name} (SHA-256 {model_hash(run):.16}\u2026) on {file.name}."
+    )
+    write_file(out / "summary.json", tested.model_dump_json(indent=2))
+    write_file(out / "report.html", evaluation_page(tested, lead))
+    terminal.warn(*tested.notes)
+    terminal.results(tested, ("Report", str(out / "report.html")))
 
 
 def compare(
     config: o.ConfigFile = None,
     data: o.DataPath = None,
     target: o.Target = None,
+    event: o.Event = None,
+    positive: o.Positive = None,
     schemes: Annotated[
         list[str] | None, Option("--schemes", "--scheme", help="Default: ckks,plain.")
     ] = None,
@@ -22,27 +75,61 @@ def compare(
     participants: o.Participants = None,
     rounds: o.Rounds = None,
     seed: o.Seed = None,
+    seeds: Annotated[str, Option(help="How many, counted from --seed; or a list: 3,7.")] = "1",
+    threshold: o.Threshold = None,
     ignore: o.Ignore = None,
     split: o.Split = None,
     alpha: o.Alpha = None,
     site_column: o.SiteColumn = None,
+    group_column: o.GroupColumn = None,
+    encoding: o.Encoding = None,
+    decimal: o.Decimal = None,
+    date_order: o.DateOrder = None,
+    sheet: o.Sheet = None,
+    missing: o.Missing = None,
+    header: o.Header = None,
+    recode: o.Recode = None,
     out: o.Out = None,
 ) -> None:
-    """Run schemes and strategies on the same data, and each participant alone."""
-    changes = overrides(locals())
+    """Run schemes and strategies beside pooled models and each participant alone."""
     from fedga_secure.config.file import load_config
     from fedga_secure.report.pages import comparison_page
-    from fedga_secure.runtime.folder import RunFolder, fresh_path
     from fedga_secure.storage import write_file
 
+    changes = o.settings(
+        data=data,
+        target=target,
+        event=event,
+        positive=positive,
+        participants=participants,
+        rounds=rounds,
+        seed=seed,
+        threshold=threshold,
+        ignore=ignore,
+        split=split,
+        alpha=alpha,
+        site_column=site_column,
+        group_column=group_column,
+        **o.spelling(encoding, decimal, date_order, sheet, missing, header, recode),
+    )
     settings = load_config(config, changes)
-    RunFolder(out := out or fresh_path("compare-")).check_usable(resume=False)
+    out = _new_folder(out, "compare-", ["comparison.json", "report.html", "checkpoint"])
+    chosen = o.listed(schemes, ["ckks", "plain"]), o.listed(strategies, ["genetic", "fedavg"])
+    numbers = _seeds(seeds, settings.seed)
     from fedga_secure.runtime.compare import compare
 
-    chosen = o.listed(schemes, ["ckks", "plain"]), o.listed(strategies, ["genetic", "fedavg"])
-    comparison = compare(settings, *chosen, terminal.say)
+    comparison = compare(settings, *chosen, numbers, terminal.say)
     write_file(out / "comparison.json", comparison.model_dump_json(indent=1))
     write_file(out / "report.html", comparison_page(comparison))
-    terminal.table(comparison.runs())
-    terminal.table(comparison.sites())
-    terminal.say(f"Report: {out / 'report.html'}")
+    for heading, cells in comparison.tables(brief=True).items():
+        terminal.table(cells, heading)
+    terminal.say("Ranges are 95% confidence intervals.", f"Report: {out / 'report.html'}")
+
+
+def _seeds(text: str, first: int) -> list[int]:
+    words = o.listed([text], [])
+    if all(word.isdecimal() and len(word) < 10 for word in words):
+        numbers = [*map(int, words)] if "," in text else range(first, first + int(text))
+        if 0 < len(numbers) <= _MOST_SEEDS:
+            return list(numbers)
+    raise ConfigError(f"--seeds takes a count up to {_MOST_SEEDS}, or a list (got {text!r:.40})")

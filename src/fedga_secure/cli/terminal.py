@@ -4,11 +4,15 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
+
+if TYPE_CHECKING:
+    from fedga_secure.report.summary import Tested
 
 _out = Console(markup=False, highlight=False, emoji=False)
 _err = Console(markup=False, highlight=False, emoji=False, stderr=True)
@@ -35,14 +39,16 @@ def fail(message: str) -> None:
 def show_log() -> None:
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            (warn if record.levelno >= logging.WARNING else say)(record.getMessage())
+            (warn if record.levelno >= logging.WARNING else say)(self.format(record))
 
     log = logging.getLogger("fedga_secure")
     log.handlers, log.propagate = [Handler()], False
     log.setLevel(logging.INFO)
 
 
-def table(cells: Sequence[Sequence[str]]) -> None:
+def table(cells: Sequence[Sequence[str]], heading: str = "") -> None:
+    if heading:
+        _out.print(f"\n{heading}", style="bold")
     shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for title in cells[0]:
         shown.add_column(_clean(title), overflow="fold")
@@ -58,6 +64,13 @@ def facts(pairs: Iterable[tuple[str, str]]) -> None:
     for name, value in pairs:
         grid.add_row(name, _clean(value))
     _out.print(grid)
+
+
+def results(summary: "Tested", *more: tuple[str, str]) -> None:
+    """A command's closing summary."""
+    if sites := summary.by_site():
+        table(sites)
+    facts([*summary.facts(), *more])
 
 
 @contextmanager

@@ -46,7 +46,7 @@ def spare_threads(job: "Job") -> None:
     """A small model on rows gains nothing from threads, and on a busy machine they cost much."""
     import torch
 
-    from fedga_secure.runtime.config_job import RowJob
+    from fedga_secure.runtime.row_job import RowJob
 
     if isinstance(job, RowJob) and sum(p.numel() for p in job.build().parameters()) < 100_000:
         torch.set_num_threads(1)
@@ -143,4 +143,4 @@ def run(
     with resumable(out), terminal.progress(settings.rounds) as update:
         result = local.run(output, lambda record: update(record.round, status(record)))
     remember(out, settings.data)
-    terminal.facts([*result.summary.facts(), ("Model, report", str(out))])
+    terminal.results(result.summary, ("Model, report", str(out)))

@@ -1,6 +1,7 @@
 """A learner on rows that can be scaled only once all sites have pooled their statistics."""
 
 import logging
+import math
 from collections.abc import Sequence
 from typing import Self
 
@@ -10,10 +11,15 @@ from torch import Tensor, nn
 
 from fedga_secure.config.file import Config
 from fedga_secure.data.census import Census
+from fedga_secure.data.evidence import Predictor, task_of
 from fedga_secure.data.preprocessing import Design, Preprocessing
 from fedga_secure.data.rows import Rows
 from fedga_secure.data.sources import random_for
 from fedga_secure.errors import DataError
+from fedga_secure.evaluation.concordance import pairs
+from fedga_secure.evaluation.judge import Evidence, judge
+from fedga_secure.evaluation.results import Task
+from fedga_secure.evaluation.sums import advance
 from fedga_secure.learning import splits, survival, table_model
 from fedga_secure.learning.objective import Objective
 from fedga_secure.learning.samples import Samples
@@ -22,6 +28,11 @@ from fedga_secure.protocol.learner import Score
 from fedga_secure.protocol.tallies import Sums, Tally
 
 log = logging.getLogger("fedga_secure")
+
+
+def _c_index(risks: Tensor, target: Tensor) -> float:
+    right, known = pairs(target[:, 0].numpy(), target[:, 1].bool().numpy(), risks.flatten().numpy())
+    return float(right.sum() / known.sum()) if known.any() else math.nan
 
 
 class RowLearner:
@@ -33,7 +44,7 @@ class RowLearner:
         self.name, self.test = name, test
         self._rows, self._config, self._design = rows, config, design
         self._stored = design if isinstance(design, Preprocessing) else None
-        self._objective = Objective() if rows.events is None else survival.objective()
+        self._objective = Objective() if rows.events is None else survival.objective(_c_index)
         # A user's model, and one from before settings followed the size, keep the general ones.
         self._suited = not design.model.factory and not (self._stored and not self._stored.rows)
         holdout = config.training.holdout
@@ -48,6 +59,7 @@ class RowLearner:
         balanced = config.data.class_weights == "balanced" and bool(design.columns.classes)
         self._census = Census(rows, design.columns, balanced, config.seed)
         self.preprocessing: Preprocessing | None = None
+        self._evidence: Evidence | None = None
         if self._stored:
             self._adopt(self._stored)
 
@@ -78,6 +90,24 @@ class RowLearner:
 
     def score(self, model: nn.Module) -> Score:
         return self._trainer.score(model)
+
+    def evaluate(self, model: nn.Module, pooled: Sequence[Sums]) -> Tally | None:
+        """Everything that leaves this site about its test and held-out rows passes here."""
+        if not (pooled and self._evidence):
+            self._evidence = self.evidence(model)
+        step = advance(judge(self.task, self._evidence), pooled)
+        return step if isinstance(step, Tally) else None
+
+    @property
+    def task(self) -> Task:
+        """As agreed, and so without a threshold unless the settings give one."""
+        assert self.preprocessing
+        return task_of(self.preprocessing, self._config.model.threshold)
+
+    def evidence(self, model: nn.Module) -> Evidence:
+        assert self.preprocessing
+        test = self.test or self._rows.take(self._held[:0])
+        return Predictor(self.preprocessing, model).evidence(self.task, test, self.held_out)
 
     def _adopt(self, scaling: Preprocessing) -> None:
         self.preprocessing = scaling

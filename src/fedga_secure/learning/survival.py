@@ -1,6 +1,5 @@
 """Time to an event: the model gives a log-risk, which is judged by the order of events."""
 
-import math
 import warnings
 from functools import partial
 from typing import Any
@@ -11,10 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fedga_secure.errors import ConfigError
-from fedga_secure.learning.objective import Objective
+from fedga_secure.learning.objective import Metric, Objective
 
 
-def objective() -> Objective:
+def objective(concordance: Metric) -> Objective:
     """A batch holds one site's rows, so this is Cox's model stratified by site."""
     try:
         import torchsurv  # type: ignore[import-untyped]
@@ -22,7 +21,7 @@ def objective() -> Objective:
         raise ConfigError(
             "a time to an event needs: pip install 'fedga-secure[survival]'"
         ) from None
-    return Objective(partial(_cox_loss, torchsurv.neg_partial_log_likelihood), _concordance)
+    return Objective(partial(_cox_loss, torchsurv.neg_partial_log_likelihood), concordance)
 
 
 def targets(times: NDArray[Any], events: NDArray[np.bool_]) -> Tensor:
@@ -39,16 +38,3 @@ def _cox_loss(negative_likelihood: Any, risks: Tensor, target: Tensor) -> Tensor
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # about tied times
         total: Tensor = negative_likelihood(risks - risks.max(), events, times, reduction="sum")
     return total / len(risks)
-
-
-def _concordance(risks: Tensor, target: Tensor) -> float:
-    return concordance(risks.flatten().numpy(), target[:, 0].numpy(), target[:, 1].bool().numpy())
-
-
-def concordance(risks: NDArray[Any], times: NDArray[Any], events: NDArray[np.bool_]) -> float:
-    from torchsurv import ConcordanceIndex
-
-    if not events.any() or times[events].min() >= times.max():
-        return math.nan
-    given = (torch.tensor(each) for each in (risks, events, times))
-    return float(ConcordanceIndex()(*given, instate=False))

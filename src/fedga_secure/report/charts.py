@@ -1,71 +1,115 @@
-"""Line and bar charts as inline SVG, so that a page needs no script and no other file."""
+"""Charts as inline SVG, so that a page needs no script and no other file."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#8c6d31")
-templates = Environment(
-    loader=PackageLoader("fedga_secure.report"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_LEFT, _RIGHT, _TOP, _HEIGHT = 62, 500, 14, 200
+from fedga_secure.evaluation.results import Estimate
+from fedga_secure.report.layout import render
+
+Label = Callable[[float], str]
+Pair = tuple[float, float]
+_ACROSS, _UP, _BESIDE_NAMES = (70, 500), (234, 14), (170, 440)  # where axes lie in a picture
 
 
-def _ticks(low: float, high: float, smallest_step: float = 0) -> list[float]:
-    """About five round numbers that enclose the range."""
-    rough = max((high - low) / 6, smallest_step) or abs(high) / 6 or 1
-    power = 10 ** math.floor(math.log10(rough))
-    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
-    first = math.floor(low / step + 1e-9)
-    return [step * n for n in range(first, max(first + 1, math.ceil(high / step - 1e-9)) + 1)]
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e7 else f"{value:.6g}"
 
 
-def lines(
-    series: Mapping[str, Sequence[float]],
-    label: Callable[[float], str] = "{:.4g}".format,
+@dataclass(frozen=True)
+class Axis:
+    """A range, widened to round numbers."""
+
+    title: str
+    ticks: list[float]
+    label: Label
+
+    @classmethod
+    def around(
+        cls, title: str, values: Sequence[float], label: Label = _number, *, least_step: float = 0
+    ) -> "Axis":
+        low, high = min(values), max(values)
+        rough = max((high - low) / 6, least_step) or abs(high) / 6 or 1
+        power = 10 ** math.floor(math.log10(rough))
+        step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+        first = math.floor(low / step + 1e-9)
+        last = max(first + 1, math.ceil(high / step - 1e-9))
+        return cls(title, [step * n for n in range(first, last + 1)], label)
+
+    @property
+    def ends(self) -> Pair:
+        return self.ticks[0], self.ticks[-1]
+
+    def placing(self, start: float, end: float) -> Callable[[float], float]:
+        """From a value to a coordinate. Values beyond the axis are drawn on its end."""
+        low, high = self.ends
+        return lambda value: round(
+            start + (end - start) * min(1, max(0, (value - low) / (high - low))), 1
+        )
+
+
+def plot(
+    across: Axis,
+    up: Axis,
     *,
-    floor: float | None = None,
+    curves: Mapping[str, Sequence[Pair]] | None = None,
+    ranges: Sequence[tuple[float, Estimate]] = (),
+    marks: Mapping[str, Pair] | None = None,
+    guide: tuple[Pair, Pair] | None = None,
 ) -> Markup:
-    """Values by round. Those under `floor` are drawn on it."""
-    values = [value for points in series.values() for value in points]
-    across = _ticks(0, max(map(len, series.values())), 1)
-    up = _ticks(min(values) if floor is None else floor, max(values))
-
-    def x(round: float) -> float:
-        return _LEFT + (_RIGHT - _LEFT) * round / across[-1]
-
-    def y(value: float) -> float:
-        return _TOP + _HEIGHT * min(1, (up[-1] - value) / (up[-1] - up[0]))
-
-    paths = {
-        name: " ".join(
-            f"{x(at):.1f},{y(value):.1f}"
-            for at, value in [*enumerate(points, 1), (len(points), points[-1])]
-        )
-        for name, points in series.items()
-    }
-    return Markup(
-        templates.get_template("lines.svg").render(
-            paths=paths,
-            across=[(x(tick), f"{tick:g}") for tick in across],
-            up=[(y(tick), label(tick)) for tick in up],
-            colours=COLOURS,
-        )
+    """`ranges` are dots with whiskers, `marks` are rings, and `guide` is a line to compare with."""
+    return render(
+        "plot.svg",
+        across=across,
+        up=up,
+        x=across.placing(*_ACROSS),
+        y=up.placing(*_UP),
+        curves=curves or {},
+        ranges=ranges,
+        marks=marks or {},
+        guide=guide,
     )
 
 
-def bars(
-    values: Mapping[str, float], label: Callable[[float], str], *, log: bool = False
+def by_round(
+    curves: Mapping[str, Sequence[Pair]],
+    label: Label = _number,
+    *,
+    floor: float | None = None,
+    marks: Mapping[str, Pair] | None = None,
 ) -> Markup:
+    """Values under `floor` are drawn on it."""
+    rounds, values = zip(*(pair for curve in curves.values() for pair in curve), strict=True)
+    across = Axis.around("round", [0, *rounds], least_step=1)
+    up = Axis.around("", values if floor is None else [floor, max(values)], label)
+    return plot(across, up, curves=curves, marks=marks)
+
+
+def lines(
+    series: Mapping[str, Sequence[float]], label: Label = _number, *, floor: float | None = None
+) -> Markup:
+    """A value for each round from the first."""
+    curves = {name: list(enumerate(values, 1)) for name, values in series.items()}
+    return by_round(curves, label, floor=floor)
+
+
+def forest(
+    rows: Sequence[tuple[str, Estimate]], title: str, label: Label, *, guide: float | None = None
+) -> Markup:
+    """Figures with their intervals, one below the other."""
+    limits = [limit for _, each in rows for limit in (each.low, each.high)]
+    axis = Axis.around(title, limits if guide is None else [guide, *limits])
+    every = 1 + len(axis.ticks) // 5
+    x = axis.placing(*_BESIDE_NAMES)
+    return render("forest.svg", rows=rows, axis=axis, every=every, x=x, label=label, guide=guide)
+
+
+def bars(values: Mapping[str, float], label: Label, *, log: bool = False) -> Markup:
     """With `log`, lengths are logarithmic, for values that span orders of magnitude."""
     least = min((value for value in values.values() if value > 0), default=1)
     lengths = {n: math.log1p(2 * v / least) if log else v for n, v in values.items()}
     longest = max(lengths.values(), default=0) or 1
     rows = [(name, lengths[name] / longest, label(value)) for name, value in values.items()]
-    return Markup(templates.get_template("bars.svg").render(rows=rows, colour=COLOURS[0]))
+    return render("bars.svg", rows=rows)

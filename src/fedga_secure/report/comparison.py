@@ -1,15 +1,24 @@
-"""The tables of `fedga compare`."""
+"""What `fedga compare` finds, and its tables."""
 
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
 from typing import Literal
 
+from pydantic import Field
+
+from fedga_secure.evaluation.results import Estimate
 from fedga_secure.records import Record
 from fedga_secure.report import units
+from fedga_secure.report.layout import Cells
 from fedga_secure.report.summary import Summary
 
-Cells = list[list[str]]  # a header row, then the others
+Estimates = dict[str, Estimate]
+_BESIDE = ("AUROC", "Brier", "RMSE")  # shown beside the headline
 
 
 class Entry(Record):
+    """One run with one seed."""
+
     summary: Summary
     curve: list[float]  # the test metric after each round
 
@@ -18,54 +27,132 @@ class Entry(Record):
         return f"{self.summary.strategy}, {self.summary.scheme}"
 
     @property
-    def final(self) -> float:
-        return self.summary.metrics[self.summary.metric_name]
+    def estimates(self) -> Estimates:
+        """A user's own metric has no interval."""
+        if (findings := self.summary.findings) and findings.overall:
+            return findings.overall.estimates
+        return {n: Estimate(value=v, low=v, high=v) for n, v in self.summary.metrics.items()}
 
     @property
     def traffic(self) -> int:
         return self.summary.bytes_up + self.summary.bytes_down
 
 
+class Gain(Record):
+    """A site's own model against the first run's, on the same rows and with one seed."""
+
+    rows: int
+    alone: Estimates
+    joined: Estimates
+    gain: Estimate | None
+
+
 class Comparison(Record):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2  # version 2 only added fields
+    seeds: list[int] = Field(default_factory=list)
     entries: list[Entry]
-    alone: dict[str, float]  # each participant's test metric when it trains by itself
+    baselines: dict[str, list[Estimates]] = Field(default_factory=dict)  # by model, then seed
+    alone: dict[str, float]  # each participant's mean test metric when it trains by itself
+    on_own_rows: dict[str, list[Gain]] = Field(default_factory=dict)  # by site, then seed
+    on_all_rows: dict[str, list[Gain]] = Field(default_factory=dict)
+    notes: list[str] = Field(default_factory=list)
 
     @property
     def metric_name(self) -> str:
         return self.entries[0].summary.metric_name
 
-    def runs(self) -> Cells:
+    def by_label(self) -> dict[str, list[Entry]]:
+        labels = dict.fromkeys(entry.label for entry in self.entries)
+        return {label: [e for e in self.entries if e.label == label] for label in labels}
+
+    def models(self) -> dict[str, list[Estimates]]:
+        runs = {label: [e.estimates for e in each] for label, each in self.by_label().items()}
+        return runs | self.baselines
+
+    def curves(self) -> dict[str, list[float]]:
+        """Means over the seeds, as far as all of them ran."""
+        return {
+            label: [*map(fmean, zip(*(entry.curve for entry in entries), strict=False))]
+            for label, entries in self.by_label().items()
+        }
+
+    def tables(self, *, brief: bool = False) -> dict[str, Cells]:
+        """Brief ones fit a terminal."""
+        shown = ("AUROC", "RMSE") if brief else _BESIDE
+        beside = [name for name in shown if name in self.entries[0].estimates]
+        tables = {"Models": self._models(beside), "Costs": self._costs()}
+        beside = ["AUROC"] * ("AUROC" in beside and not brief)
+        if own := self.on_own_rows:
+            tables["What a site gains on its own test rows"] = self._gains(own, beside)
+        gains = self._gains(self.on_all_rows, beside) if self.on_all_rows else self._alone()
+        return tables | {"What a site gains on all test rows": gains}
+
+    def _models(self, beside: list[str]) -> Cells:
+        name, models, several = self.metric_name, self.models(), len(self.seeds) > 1
+        names = [name, *beside]
+        cells = [["Model", *(f"Test {each}" for each in names), *["Range over seeds"] * several]]
+        for label, seeds in models.items():
+            values = [each[name].value for each in seeds if name in each]
+            spread = " to ".join(units.metric(name, end(values)) for end in (min, max))
+            figures = (units.cell(each, mean_of(s.get(each) for s in seeds)) for each in names)
+            cells.append([label, *figures, *[spread] * several])
+        return cells
+
+    def _costs(self) -> Cells:
+        curves, runs = self.curves(), self.by_label()
+        goal = min(map(max, curves.values()))  # the best that all of them reach
+        seconds = {label: fmean(e.summary.seconds for e in each) for label, each in runs.items()}
+        traffic = {label: fmean(e.traffic for e in each) for label, each in runs.items()}
+        rounds = f"Rounds to {units.metric(self.metric_name, goal)}"
+        cells = [["Run", rounds, "Time", "Bytes", "Cost of encryption"]]
+        for label, curve in curves.items():
+            cost, twin = "", f"{runs[label][0].summary.strategy}, plain"
+            if twin in runs and twin != label:
+                slower, larger = seconds[label] / seconds[twin], traffic[label] / traffic[twin]
+                cost = f"{slower:.1f}x time, {larger:.1f}x bytes"
+            reached = next(at for at, value in enumerate(curve, 1) if value >= goal)
+            spent = units.duration(seconds[label]), units.size(traffic[label])
+            cells.append([label, f"{reached} of {len(curve)}", *spent, cost])
+        return cells
+
+    def _gains(self, sites: Mapping[str, Sequence[Gain]], beside: list[str]) -> Cells:
         name = self.metric_name
-        goal = min(max(entry.curve) for entry in self.entries)  # the best that all of them reach
-        twins = {e.summary.strategy: e for e in self.entries if e.summary.scheme == "plain"}
-        header = ["Run", f"Test {name}", f"Rounds to {units.metric(name, goal)}", "Time", "Bytes"]
-        rows = [[*header, "Cost of encryption"]]
-        for entry in self.entries:
-            cost, twin = "", twins.get(entry.summary.strategy)
-            if twin and twin is not entry:
-                slower = entry.summary.seconds / twin.summary.seconds
-                cost = f"{slower:.1f}x time, {entry.traffic / twin.traffic:.1f}x bytes"
-            reached = next(at for at, value in enumerate(entry.curve, 1) if value >= goal)
-            rows.append(
+        sides = [(each, side) for each in (name, *beside) for side in ("alone", "joined")]
+        titles = [f"{each} {side}" if beside else side.title() for each, side in sides]
+        cells = [["Site", "Rows", *titles, f"Gain in {name}", "Joining"]]
+        for site, seeds in sites.items():
+            means = [(n, mean_of(getattr(s, side).get(n) for s in seeds)) for n, side in sides]
+            gain = mean_of(each.gain for each in seeds)
+            cells.append(
                 [
-                    *(
-                        entry.label,
-                        units.metric(name, entry.final),
-                        f"{reached} of {len(entry.curve)}",
-                    ),
-                    *(units.duration(entry.summary.seconds), units.size(entry.traffic), cost),
+                    *(site, f"{fmean(each.rows for each in seeds):,.0f}"),
+                    *(units.cell(each, mean).partition("\n")[0] for each, mean in means),
+                    *self._verdict(gain),
                 ]
             )
-        return rows
+        return cells
 
-    def sites(self) -> Cells:
-        name, joint = self.metric_name, self.entries[0]
-        rows = [
-            ["Participant", "Samples", f"Test {name} alone", f"Gain by joining ({joint.label})"]
+    def _verdict(self, gain: Estimate | None) -> tuple[str, str]:
+        if not gain:
+            return "\u2013", "too few rows to tell"
+        value, low, high = map(self.difference, (gain.value, gain.low, gain.high))
+        unit = " points" * (self.metric_name == "accuracy")
+        verdict = "helps" if gain.low > 0 else "hurts" if gain.high < 0 else "no clear difference"
+        return f"{value}{unit}\n{low} to {high}", verdict
+
+    def difference(self, value: float) -> str:
+        return f"{100 * value:+.1f}" if self.metric_name == "accuracy" else f"{value:+.3f}"
+
+    def _alone(self) -> Cells:
+        name = self.metric_name
+        joined = fmean(each[name].value for each in self.models()[self.entries[0].label])
+        return [["Site", f"Test {name} alone", "Gain by joining"]] + [
+            [site, units.metric(name, value), self.difference(joined - value)]
+            for site, value in self.alone.items()
         ]
-        for site, value in self.alone.items():
-            gain = joint.final - value
-            shown = f"{100 * gain:+.1f} points" if name == "accuracy" else f"{gain:+.3f}"
-            rows.append([site, str(joint.summary.samples[site]), units.metric(name, value), shown])
-        return rows
+
+
+def mean_of(seeds: Iterable[Estimate | None]) -> Estimate | None:
+    """Seeds draw on the same people, so more of them do not narrow an interval."""
+    found = [each for each in seeds if each]
+    return Estimate.mean(found) if found else None

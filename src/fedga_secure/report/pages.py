@@ -1,24 +1,27 @@
 """The HTML reports."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+import json
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import groupby
+from typing import Any
 
 from markupsafe import Markup
 
 from fedga_secure.protocol.records import RoundRecord
-from fedga_secure.report import charts, units
-from fedga_secure.report.comparison import Cells, Comparison
-from fedga_secure.report.summary import Summary
+from fedga_secure.report import charts, results, rounds, units
+from fedga_secure.report.comparison import Comparison, mean_of
+from fedga_secure.report.layout import Cells, Figure, Section, document
+from fedga_secure.report.record import RunRecord
+from fedga_secure.report.summary import SiteSummary, Summary, Tested
 
-_MOST_PARTICIPANTS, _MOST_ROUNDS = 60, 300  # in the picture; history.jsonl has them all
-_STAGES = ("decrypt", "score", "train", "encrypt", "mix")
-
-
-class Square(NamedTuple):
-    style: str
-    text: str
-    title: str
+_ALARM = "Not encrypted: the server saw every participant's model."
+_SENT = {
+    "pool": ("column statistics", "before training"),
+    "model": ("its trained model", ""),
+    "evaluation": ("counts for the results", "after training"),
+}
+_MOST_SITES = 30  # in a plot
 
 
 def page(
@@ -28,85 +31,106 @@ def page(
     figures: Mapping[str, Markup],
     notes: Sequence[str] = (),
 ) -> str:
-    template = charts.templates.get_template("tables.html")
-    return template.render(title=title, lead=lead, tables=tables, figures=figures, notes=notes)
+    sections = [Section(heading, tables=[cells]) for heading, cells in tables.items()]
+    plots = Section("Plots", figures=[Figure(*each) for each in figures.items()], notes=notes)
+    return document(title, lead, [*sections, plots])
+
+
+def run_page(summary: Summary, history: Sequence[RoundRecord], record: RunRecord) -> str:
+    """Of a local run, or of a federation's server."""
+    sections = [
+        *_results(summary),
+        rounds.training(summary, history),
+        rounds.groups(summary, history),
+        *_for_an_audit(summary, record),
+    ]
+    lead = (
+        f"{units.counted(len(summary.samples), 'participant')}, {summary.values:,} parameters, "
+        f"{summary.strategy} strategy under {summary.scheme}."
+    )
+    return document(_title(summary), lead, sections, _ALARM * (summary.scheme == "plain"))
+
+
+def site_page(summary: SiteSummary, record: RunRecord) -> str:
+    sent = [["Sent", "When", "Bytes", "Summed with"]]
+    for (what, group), alike in groupby(record.uploads, lambda each: (each.what, each.group)):
+        uploads = list(alike)
+        when = f"rounds {units.spans(each.round for each in uploads)}"
+        size = units.size(sum(each.size or 0 for each in uploads))
+        partners = ", ".join(name for name in group if name != summary.site)
+        sent.append([_SENT[what][0], _SENT[what][1] or when, size, partners])
+    sections = [
+        *_results(summary, summary.site),
+        Section("Training", facts=summary.course(), tables=[sent], notes=summary.notes),
+        *_for_an_audit(summary, record),
+    ]
+    strategy, scheme = summary.settings["strategy"], summary.settings["scheme"]
+    lead = f"The report of {summary.site}; {strategy} strategy under {scheme}."
+    return document(_title(summary), lead, sections, _ALARM * (scheme == "plain"))
+
+
+def evaluation_page(tested: Tested, lead: str) -> str:
+    notes = [Section("Notes", text=tested.notes)] if tested.notes else []
+    return document(_title(tested), lead, [*_results(tested), *notes])
+
+
+def _title(tested: Tested) -> str:
+    return f"Predicting {tested.findings.task.target}" if tested.findings else "Training run"
+
+
+def _results(tested: Tested, here: str | None = None) -> list[Section]:
+    if tested.findings:
+        return results.sections(tested.findings, here)
+    tiles = [(f"test {name}", units.metric(name, v), "") for name, v in tested.metrics.items()]
+    return [Section("Results", tiles=tiles)] if tiles else []
+
+
+def _for_an_audit(summary: Summary | SiteSummary, record: RunRecord) -> list[Section]:
+    more = "record.json also lists each upload" + ", and hashes of the data" * bool(record.data)
+    return [
+        Section("Privacy statement", facts=list(summary.privacy.items())),
+        Section("Record", facts=record.facts(), notes=[f"{more}."]),
+        Section("Settings", facts=_settings(summary.settings)),
+    ]
+
+
+def _settings(terms: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """One line for each section of the config, without what is unset."""
+    sections: dict[str, list[str]] = {}
+    for name, value in terms.items():
+        section, key = name.split(".", 1) if "." in name else ("run", name)
+        if value not in (None, []):
+            shown = json.dumps(value, ensure_ascii=False)
+            sections.setdefault(section, []).append(f"{key}\u00a0=\u00a0{shown}")
+    return [(section, "; ".join(lines)) for section, lines in sections.items()]
 
 
 def comparison_page(comparison: Comparison) -> str:
-    entries, name = comparison.entries, comparison.metric_name
-    first = entries[0].summary
-    return page(
-        "Comparison",
-        f"{len(first.samples)} participants, {first.values:,} parameters, one split and seed.",
-        {"Runs": comparison.runs(), "Each participant alone": comparison.sites()},
-        {
-            f"Test {name}": charts.lines({entry.label: entry.curve for entry in entries}),
-            "Time": charts.bars({e.label: e.summary.seconds for e in entries}, units.duration),
-            "Bytes": charts.bars({entry.label: entry.traffic for entry in entries}, units.size),
-        },
-    )
-
-
-def run_page(summary: Summary, history: Sequence[RoundRecord]) -> str:
-    curves = {"mean fitness (held-out)": [record.mean_fitness for record in history]}
-    if tested := [record.test_metric for record in history if record.test_metric is not None]:
-        curves[f"test {summary.metric_name}"] = tested
-    seconds = {stage: sum(r.seconds.get(stage, 0) for r in history) for stage in _STAGES}
-    traffic = {"up": [r.bytes_up for r in history], "down": [r.bytes_down for r in history]}
-    troubled = Counter(name for record in history for name in record.left_out)
-    shown = set(sorted(summary.samples, key=lambda name: -troubled[name])[:_MOST_PARTICIPANTS])
-    names, rounds = [name for name in summary.samples if name in shown], history[-_MOST_ROUNDS:]
-    coloured = list(zip(rounds, _group_numbers(rounds), strict=True))
-    return charts.templates.get_template("run.html").render(
-        title="Training run",
-        lead=f"{summary.strategy} strategy under {summary.scheme}: "
-        f"{len(summary.samples)} participants, {summary.values:,} parameters.",
-        summary=summary,
-        notes=summary.notes,
-        figures={
-            "Fitness and test metric": charts.lines(curves),
-            "Bytes per round, all participants": charts.lines(traffic, units.size, floor=0),
-            "Time by stage, all parties": charts.bars(seconds, units.duration),
-        },
-        rounds=rounds,
-        grid={name: [_square(*each, name) for each in coloured] for name in names},
-        partial=len(names) < len(summary.samples) or len(rounds) < len(history),
-        left_out=_left_out(history, shown),
-        colours=charts.COLOURS,
-    )
-
-
-def _group_numbers(rounds: Sequence[RoundRecord]) -> Iterator[dict[str, int]]:
-    """By participant. A group keeps its number while another sits a round out."""
-    numbers: dict[str, int] = {}
-    for record in rounds:
-        if record.regrouped or any(members.keys() - numbers.keys() for members in record.groups):
-            numbers = {name: at for at, members in enumerate(record.groups) for name in members}
-        yield numbers
-
-
-def _square(record: RoundRecord, groups: dict[str, int], name: str) -> Square:
-    where = f"{name}, round {record.round}"
-    if name in record.left_out:
-        text = "\u00d7" if name in record.fitness else "\u2013"
-        return Square("out", text, f"{where}: {record.left_out[name]}")
-    if (group := groups.get(name)) is None or name not in record.picks:
-        return Square("out", "", where)
-    pick = record.picks[name]
-    details = f"group {group + 1}, picked candidate {pick}, fitness {record.fitness[name]}"
-    return Square(f"g{group}", str(pick) if record.candidates > 1 else "", f"{where}: {details}")
-
-
-def _left_out(history: Sequence[RoundRecord], names: set[str]) -> Cells:
-    spans: dict[tuple[str, str], list[list[int]]] = {}
-    for record in history:
-        for name in names & record.left_out.keys():
-            runs = spans.setdefault((name, record.left_out[name]), [])
-            if runs and runs[-1][1] == record.round - 1:
-                runs[-1][1] = record.round
-            else:
-                runs.append([record.round, record.round])
-    return [["Participant", "Rounds", "Reason"]] + [
-        [name, ", ".join(f"{a}\u2013{b}" if a < b else str(a) for a, b in runs), reason]
-        for (name, reason), runs in sorted(spans.items())
+    name, first = comparison.metric_name, comparison.entries[0]
+    label = partial(units.metric, name)
+    models = [
+        (model, mean)
+        for model, seeds in comparison.models().items()
+        if (mean := mean_of(each.get(name) for each in seeds))
     ]
+    figures = [
+        Figure(f"Test {name}", charts.forest(models, name, label)),
+        Figure(f"Test {name} by round", charts.lines(comparison.curves(), label)),
+    ]
+    for rows, sites in (("its own", comparison.on_own_rows), ("all", comparison.on_all_rows)):
+        gains = [
+            (s, mean) for s, seeds in sites.items() if (mean := mean_of(g.gain for g in seeds))
+        ]
+        if 0 < len(gains) <= _MOST_SITES:
+            picture = charts.forest(gains, f"gain in {name}", comparison.difference, guide=0)
+            figures.append(Figure(f"What a site gains on {rows} test rows", picture))
+    sections = [
+        Section("At a glance", figures=figures),
+        *(Section(heading, tables=[cells]) for heading, cells in comparison.tables().items()),
+        Section("Method", text=comparison.notes),
+    ]
+    lead = (
+        f"{units.counted(len(first.summary.samples), 'participant')}, "
+        f"{units.counted(len(comparison.seeds), 'seed')}. Joined is the run {first.label}."
+    )
+    return document("Comparison", lead, sections)

@@ -1,21 +1,81 @@
-"""A finished run in a few figures."""
+"""What `summary.json` holds: of a run, of one site's part in it, or of an outside validation."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from pydantic import Field
 
+from fedga_secure.evaluation.results import Findings
 from fedga_secure.records import Record
-from fedga_secure.report import units
+from fedga_secure.report import findings as words
+from fedga_secure.report import privacy, units
+from fedga_secure.report.layout import Cells, Facts
 from fedga_secure.settings.run import SchemeName, StrategyName
 
-_SEEN = (
-    "the settings, who took part, the model's size, sample counts, picks, timings, "
-    "and each participant's rounded losses and fitness"
-)
+Reasons = dict[str, dict[str, list[int]]]  # participant -> reason -> rounds
+_DATA_VALUES = ("columns.classes", "columns.positive", "columns.categories.", "data.positive")
+_MOST_NAMED = 20  # in a line of facts; the file has them all
 
 
-class Summary(Record):
-    version: Literal[1] = 1
+def without_values(terms: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings for publishing: class names and category values are counted, not listed."""
+    return {
+        name: (len(value) if isinstance(value, list) else "stated")
+        if value and name.startswith(_DATA_VALUES)
+        else value
+        for name, value in terms.items()
+    }
+
+
+class Tested(Record):
+    """The final model on test rows. A networked run's server has none of this."""
+
+    version: Literal[1, 2] = 2  # version 2 only added fields
+    metrics: dict[str, float] = Field(default_factory=dict)  # the headline first
+    sites: dict[str, dict[str, float]] = Field(default_factory=dict, repr=False)
+    findings: Findings | None = Field(None, repr=False)
+    notes: list[str] = Field(default_factory=list)
+
+    @property
+    def metric_name(self) -> str:
+        return next(iter(self.metrics), "metric")
+
+    def add(self, findings: Findings) -> None:
+        overall = findings.overall
+        self.findings, self.metrics = (
+            findings,
+            overall.flat() if overall and overall.estimates else {},
+        )
+        self.sites = {name: results.flat() for name, results in findings.sites.items()}
+
+    def facts(self) -> Facts:
+        """For the closing summary."""
+        if self.findings:
+            return words.facts(self.findings)
+        return [(f"Test {name}", units.metric(name, value)) for name, value in self.metrics.items()]
+
+    def by_site(self) -> Cells:
+        """Empty if no site has test rows of its own."""
+        return words.table(self.findings, brief=True) if self.findings and self.sites else []
+
+
+class SiteSummary(Tested):
+    site: str
+    settings: dict[str, Any] = Field(repr=False)
+    rounds: int
+    final_round: int
+    finished: bool
+    privacy: dict[str, str] = Field(repr=False)
+
+    def course(self) -> Facts:
+        stop = "" if self.finished else " (the run could not go on)"
+        return [("Rounds", f"{self.rounds}{stop}; the model is round {self.final_round}'s")]
+
+    def facts(self) -> Facts:
+        return [*super().facts(), *self.course()]
+
+
+class Summary(Tested):
     scheme: SchemeName
     strategy: StrategyName
     settings: dict[str, Any] = Field(repr=False)
@@ -25,35 +85,52 @@ class Summary(Record):
     stop: str
     best_round: int
     final_round: int  # the round that bred the returned model
+    final_loss: float | None = None  # held-out, of the last round's model
     excluded: list[str]
+    left_out: Reasons = Field(default_factory=dict)
+    flagged: Reasons = Field(default_factory=dict)  # suspected, but kept
+    empty_rounds: list[int] = Field(default_factory=list)  # in which no upload was used
+    capped_rounds: list[int] = Field(default_factory=list)  # in which max_share moved the weights
     regroupings: int
     bytes_up: int
     bytes_down: int
     other_bytes: int
     seconds: float
-    metrics: dict[str, float] = Field(default_factory=dict)  # of the final model, on the test set
-    notes: list[str] = Field(default_factory=list)
+    privacy: dict[str, str] = Field(default_factory=dict, repr=False)
 
-    @property
-    def metric_name(self) -> str:
-        return next(iter(self.metrics), "metric")
-
-    def facts(self) -> list[tuple[str, str]]:
-        """For the closing summary and the report alike."""
+    def course(self) -> Facts:
+        """How the run went."""
         rounds = f"{self.rounds} ({self.stop})"
         if self.final_round != self.rounds:
             rounds += f"; the model is round {self.final_round}'s, whose held-out loss was lowest"
         traffic = f"{units.size(self.bytes_up)} up, {units.size(self.bytes_down)} down"
+        capped = _some(self.capped_rounds)
         facts = [
-            *((f"Test {name}", units.metric(name, value)) for name, value in self.metrics.items()),
             ("Rounds", rounds),
+            ("Trained nothing", _some(self.empty_rounds)),
+            ("Left out", _named(self.left_out) or "nobody"),
+            ("Excluded for good", ", ".join(self.excluded)),
+            ("Flagged, but kept", _named(self.flagged)),
+            ("Weights", capped and f"max_share moved them away from the sample counts in {capped}"),
+            ("Group changes", str(self.regroupings)),
             ("Time", units.duration(self.seconds)),
             ("Bytes", f"{traffic}, {units.size(self.other_bytes)} for set-up and closing"),
-            ("Excluded", ", ".join(self.excluded) or "nobody"),
-            ("Group changes", str(self.regroupings)),
         ]
-        if self.scheme == "plain":
-            everything = f"EVERY MODEL AND STATISTIC, NOT ENCRYPTED; also {_SEEN}"
-            return [*facts, ("The server saw", everything), ("It could not see", "rows of data")]
-        hidden = "any parameter, any row of data, the scaling statistics, or the key"
-        return [*facts, ("The server saw", f"ciphertexts, {_SEEN}"), ("It could not see", hidden)]
+        return [(name, text) for name, text in facts if text]
+
+    def facts(self) -> Facts:
+        return [*super().facts(), *self.course(), *privacy.in_brief(self.scheme)]
+
+
+def _some(rounds: list[int]) -> str:
+    return f"{units.counted(len(rounds), 'round')} ({units.spans(rounds)})" if rounds else ""
+
+
+def _named(reasons: Reasons) -> str:
+    lines = [
+        f"{name}, {_some(rounds)}: {reason}"
+        for name, own in reasons.items()
+        for reason, rounds in own.items()
+    ]
+    rest = len(lines) - _MOST_NAMED
+    return "\n".join(lines[:_MOST_NAMED] + [f"and {rest} more, in summary.json"] * (rest > 0))

@@ -1,5 +1,12 @@
 """Quantities as people read them."""
 
+from collections.abc import Iterable, Sequence
+
+from fedga_secure.evaluation.results import Estimate
+
+_SHARES = ("accuracy", "recall", "sensitivity", "specificity", "PPV", "NPV")
+_IN_OWN_UNIT = ("RMSE", "MAE", "metric")
+
 
 def size(count: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
@@ -19,10 +26,41 @@ def duration(seconds: float) -> str:
 
 
 def metric(name: str, value: float) -> str:
-    return (
-        f"{value:.1%}"
-        if name in ("accuracy", "recall")
-        else f"{value:.4g}"
-        if abs(value) > 10
-        else f"{value:.3f}"
-    )
+    if name in _SHARES:
+        return f"{value:.1%}"
+    if 1000 <= abs(value) < 1e9:
+        return f"{value:,.0f}"
+    if name in _IN_OWN_UNIT or abs(value) > 10:
+        return f"{value:.4g}"
+    return f"{value:.4f}" if name == "Brier" and value < 0.1 else f"{value:.3f}"
+
+
+def limits(name: str, estimate: Estimate) -> str:
+    return f"{metric(name, estimate.low)} to {metric(name, estimate.high)}"
+
+
+def cell(name: str, estimate: Estimate | None) -> str:
+    """For a table: a figure, and its interval on a second line."""
+    if not estimate:
+        return "\u2013"
+    interval = f"\n{limits(name, estimate)}" * (estimate.low < estimate.high)
+    return metric(name, estimate.value) + interval
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
+def spans(rounds: Iterable[int]) -> str:
+    """Rising numbers, with each run of them as its two ends."""
+    runs: list[list[int]] = []
+    for number in rounds:
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ", ".join(f"{first}\u2013{last}" if first < last else str(first) for first, last in runs)
+
+
+def listing(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -1,52 +1,129 @@
-"""Schemes and strategies side by side, on the same data, splits and seed."""
+"""Runs side by side with pooled models and with each site alone, on the same rows and seeds."""
 
-from collections.abc import Callable, Iterable
-
-import torch
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
 
 from fedga_secure.config.file import Config
+from fedga_secure.data.evidence import Predictor, beside_truth
+from fedga_secure.data.rows import Rows
 from fedga_secure.errors import ConfigError
-from fedga_secure.learning import models
-from fedga_secure.report.comparison import Comparison, Entry
+from fedga_secure.evaluation.headline import gain
+from fedga_secure.evaluation.judge import Evidence, judge, judge_alone
+from fedga_secure.evaluation.results import Task
+from fedga_secure.evaluation.sums import add_up
+from fedga_secure.evaluation.threshold import EVEN
+from fedga_secure.report.comparison import Comparison, Entry, Estimates, Gain
+from fedga_secure.runtime import baselines
 from fedga_secure.runtime.config_job import from_config
-from fedga_secure.runtime.job import Job
-from fedga_secure.runtime.local import LocalRun
+from fedga_secure.runtime.local import LocalRun, Result
+from fedga_secure.runtime.row_job import RowJob
+
+_METHOD = [
+    "Ranges under figures are 95% confidence intervals for the luck of the test rows. With several "
+    "seeds, figures and limits are means; a seed changes the splits and the training.",
+    "A site alone is the first run with that site as its only participant: the same settings, "
+    "rounds, choice of model and threshold, with its own scaling. Gains compare row by row.",
+    "fedavg is weighted by sample counts alone, without the cap of max_share.",
+]
+_POOLED = (
+    "The pooled models are scikit-learn's defaults, trained on all sites' training and held-out "
+    "rows in one place. They decide at a probability of one half, unless a threshold is set, and "
+    "model time to an event by a constant hazard for each row."
+)
+
+
+@dataclass(frozen=True)
+class Trained:
+    task: Task
+    predictor: Predictor
+
+    @classmethod
+    def of(cls, job: RowJob, result: Result) -> "Trained":
+        assert result.summary.findings
+        return cls(result.summary.findings.task, Predictor(job.scaling, result.model))
 
 
 def compare(
     config: Config,
-    schemes: Iterable[str],
-    strategies: Iterable[str],
+    schemes: Sequence[str],
+    strategies: Sequence[str],
+    seeds: Iterable[int],
     announce: Callable[[str], object],
 ) -> Comparison:
-    variants = [config.changed(strategy=s, scheme=c) for s in strategies for c in schemes]
-    job = from_config(config)
-    if not job.test:
-        raise ConfigError("a comparison needs a test set")
-    LocalRun(job, config.changed(scheme="plain", rounds=1)).run()  # the first run pays for imports
-    entries = []
-    for variant in variants:
-        run = LocalRun(job, variant, device=config.device)
-        for line in [f"{variant.strategy} under {variant.scheme}", *run.warnings]:
-            announce(line)
-        result = run.run()
-        curve = [record.test_metric or 0.0 for record in result.history]
-        entries.append(Entry(summary=result.summary, curve=curve))
-    announce("each participant alone")
-    return Comparison(
-        entries=entries, alone={n: _alone(job.alone(n), config) for n in job.learners}
-    )
+    variants = [_variant(config, s, scheme) for s in strategies for scheme in schemes]
+    found = Comparison(seeds=list(seeds), entries=[], alone={}, notes=list(_METHOD))
+    alone: dict[str, list[float]] = {}
+    for seed in found.seeds:
+        job = from_config(config.changed(seed=seed))
+        if not job.test:
+            raise ConfigError("a comparison needs a test set")
+        if not found.entries:  # the first run pays for imports
+            LocalRun(job, variants[0].changed(scheme="plain", rounds=1)).run()
+        joint = None
+        for variant in variants:
+            run = LocalRun(job, variant.changed(seed=seed), device=config.device)
+            for line in [f"Seed {seed}: {variant.strategy} under {variant.scheme}", *run.warnings]:
+                announce(line)
+            result = run.run()
+            if not result.summary.metrics:
+                raise ConfigError("a comparison needs more test rows")
+            curve = [record.test_metric or 0.0 for record in result.history]
+            found.entries.append(Entry(summary=result.summary, curve=curve))
+            if isinstance(job, RowJob) and not joint:
+                joint = Trained.of(job, result)
+
+        announce(f"Seed {seed}: each site alone")
+        for name in job.learners:
+            own = job.alone(name)
+            result = LocalRun(own, _by_itself(variants[0], seed), device=config.device).run()
+            figure = result.summary.metrics[found.metric_name]
+            if joint and isinstance(job, RowJob) and isinstance(own, RowJob):
+                _add_gains(found, job, name, Predictor(own.scaling, result.model), joint)
+                figure = found.on_all_rows[name][-1].alone[found.metric_name].value
+            alone.setdefault(name, []).append(figure)
+        if joint and isinstance(job, RowJob):
+            announce(f"Seed {seed}: pooled models")
+            for label, estimates in _pooled(job, joint.task, config, seed).items():
+                found.baselines.setdefault(label, []).append(estimates)
+    found.alone = {name: fmean(values) for name, values in alone.items()}
+    found.notes.append(_POOLED if found.baselines else "Pooled models are left out for this data.")
+    return found
 
 
-def _alone(job: Job, config: Config) -> float:
-    """The same number of rounds on one site's data, keeping its best model by held-out loss."""
-    (learner,) = job.learners.values()
-    model = models.to_device(job.build(), config.device)
-    assert job.test
-    outcomes = []
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(config.seed)
-        for round in range(1, config.rounds + 1):
-            learner.train(model, round)
-            outcomes.append((learner.score(model).loss, job.test(model)))
-    return min(outcomes)[1]
+def _variant(config: Config, strategy: str, scheme: str) -> Config:
+    uncapped = {"max_share": 1.0} if strategy == "fedavg" else {}
+    return config.changed(strategy=strategy, scheme=scheme, **uncapped)
+
+
+def _by_itself(config: Config, seed: int) -> Config:
+    """A site alone has nobody to hide from, and no group."""
+    group = {"min_group_size": 1, "max_share": 1.0, "quorum": None, "groups": (), "exempt": ()}
+    return config.changed(scheme="plain", seed=seed, **group)
+
+
+def _add_gains(found: Comparison, job: RowJob, name: str, alone: Predictor, joint: Trained) -> None:
+    def gained(rows: Rows) -> Gain:
+        old, new = alone(rows), joint.predictor(rows)
+        before, after = (judge_alone(joint.task, Evidence(each)).estimates for each in (old, new))
+        return Gain(rows=len(rows), alone=before, joined=after, gain=gain(joint.task, old, new))
+
+    if own := job.learners[name].test:
+        found.on_own_rows.setdefault(name, []).append(gained(own))
+    assert job.test_rows
+    found.on_all_rows.setdefault(name, []).append(gained(job.test_rows))
+
+
+def _pooled(job: RowJob, task: Task, config: Config, seed: int) -> dict[str, Estimates]:
+    sites = job.learners.values()
+    training = Rows.joined([rows for site in sites for rows in (site.training, site.held_out)])
+    if not baselines.affordable(task, training):
+        return {}
+    task, parts = task.at(config.model.threshold or EVEN), job.test_parts
+    return {
+        label: add_up(
+            judge(task, Evidence(beside_truth(rows, predict(rows))), alone=len(parts) == 1)
+            for rows in parts
+        ).estimates
+        for label, predict in baselines.fit(task, training, seed).items()
+    }

@@ -1,64 +1,23 @@
 """The job that a config describes: on data files, or from factories."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from torch import nn
 
 from fedga_secure.config.file import Config
-from fedga_secure.data import metrics, preprocessing, sources, trained
-from fedga_secure.data.preprocessing import Design, Preprocessing
-from fedga_secure.data.rows import Rows
+from fedga_secure.data import sources, trained
+from fedga_secure.data.preprocessing import Design
 from fedga_secure.data.site import RowLearner
 from fedga_secure.errors import ConfigError
 from fedga_secure.learning import models
 from fedga_secure.protocol.tallies import Sums
+from fedga_secure.report.record import hashes
 from fedga_secure.runtime.job import Job, from_datasets
+from fedga_secure.runtime.row_job import RowJob
 
 Build = Callable[[], nn.Module]
-
-
-@dataclass(frozen=True)
-class RowJob(Job):
-    learners: Mapping[str, RowLearner]
-    test_rows: Rows | None = None
-
-    @classmethod
-    def of(
-        cls,
-        build: Build,
-        learners: Mapping[str, RowLearner],
-        rows: Rows | None,
-        notes: list[str],
-        start: str = "",
-    ) -> "RowJob":
-        def test(model: nn.Module) -> float:
-            assert rows
-            return metrics.headline(job.scaling.predict(model, rows), rows)
-
-        job = cls(build, learners, test if rows else None, notes, rows, start=start)
-        return job
-
-    @property
-    def scaling(self) -> Preprocessing:
-        return next(each.preprocessing for each in self.learners.values() if each.preprocessing)
-
-    def metrics(self, model: nn.Module) -> dict[str, float]:
-        rows = self.test_rows
-        return metrics.details(self.scaling.predict(model, rows), rows) if rows else {}
-
-    def files(self) -> dict[str, str]:
-        return {preprocessing.FILE: self.scaling.model_dump_json(indent=1)}
-
-    def alone(self, name: str) -> "RowJob":
-        learner = self.learners[name].afresh()
-        pooled: list[Sums] = []
-        while own := learner.tally(pooled):
-            pooled.append(tuple(own.numbers))
-        learner.prepare(pooled)
-        return RowJob.of(self.build, {name: learner}, self.test_rows, [], self.start)
 
 
 def from_config(
@@ -82,12 +41,22 @@ def from_config(
         design = trained.from_version_1_sums(config, loaded.schema, version_1_sums)
     else:
         design = Design.of(loaded.schema, config.model)
+    # Across a network, a site's test rows are its own even if they came as arrays of their own.
+    tests = {site: loaded.test} if site else loaded.tests
     learners = {
-        name: RowLearner(name, rows, loaded.tests.get(name), config, design)
+        name: RowLearner(name, rows, tests.get(name), config, design)
         for name, rows in loaded.sites.items()
     }
-    build = _starting_from(start_from, partial(design.build, config.folder, config.seed))
-    return RowJob.of(build, learners, loaded.test, loaded.notes, earlier.digest if earlier else "")
+    files = [config.data.path, *config.data.sites.values(), config.data.test]
+    return RowJob(
+        _starting_from(start_from, partial(design.build, config.folder, config.seed)),
+        learners,
+        notes=loaded.notes,
+        start=earlier.digest if earlier else "",
+        test_rows=loaded.test,
+        separate=not site and bool(config.data.test or not tests),
+        data=hashes(config.locate(file) for file in files if file),
+    )
 
 
 def _from_factories(config: Config, factory: str, site: str | None, start_from: Path | None) -> Job:

@@ -9,7 +9,9 @@ from fedga_secure.protocol.envelope import Packet
 from fedga_secure.protocol.records import RoundRecord
 from fedga_secure.protocol.server.inbox import Inbox
 from fedga_secure.protocol.server.run import Server
-from fedga_secure.report.summary import Summary
+from fedga_secure.report.privacy import Statement
+from fedga_secure.report.rounds import reasons
+from fedga_secure.report.summary import Summary, without_values
 
 log = logging.getLogger("fedga_secure")
 
@@ -40,25 +42,37 @@ def describe(error: Exception) -> str:
 
 
 def summarise(
-    server: Server, history: list[RoundRecord], seconds: float, stop: str | None = None
+    server: Server,
+    history: list[RoundRecord],
+    seconds: float,
+    stop: str | None = None,
+    *,
+    networked: bool = True,
 ) -> Summary:
     progress, agreement = server.state.progress, server.agreement
     stop = stop or progress.stop
     assert progress.model and stop
+    regroupings = sum(record.regrouped for record in history)
     return Summary(
         scheme=agreement.settings.scheme,
         strategy=agreement.settings.strategy,
-        settings=progress.terms,
+        settings=without_values(progress.terms),
         samples={name: progress.samples.get(name) for name in agreement.roster.participants},
         values=progress.model.layout.values,
         rounds=len(history),
         stop=stop,
         best_round=progress.memory.guard.best_round,
         final_round=progress.final_round,
+        final_loss=progress.final_loss,
         excluded=[],
-        regroupings=sum(record.regrouped for record in history),
+        left_out=reasons((record.round, record.left_out) for record in history),
+        flagged=reasons((record.round, record.flagged) for record in history),
+        empty_rounds=[record.round for record in history if not record.groups],
+        capped_rounds=[record.round for record in history if record.capped],
+        regroupings=regroupings,
         bytes_up=sum(record.bytes_up for record in history),
         bytes_down=sum(record.bytes_down for record in history),
         other_bytes=progress.other_bytes,
         seconds=round(seconds, 3),
+        privacy=Statement(agreement.settings, networked, regroupings).paragraphs(),
     )

@@ -3,9 +3,9 @@
 It may lie among the user's own files. Only what a run made is ever replaced or deleted.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 from typing import Literal
@@ -15,16 +15,18 @@ from filelock import FileLock, Timeout
 from fedga_secure.errors import ConfigError, FormatError
 from fedga_secure.legacy import checkpoint as legacy
 from fedga_secure.protocol.records import RoundRecord
+from fedga_secure.protocol.server.run import Server
 from fedga_secure.protocol.server.state import Progress, Role, State
 from fedga_secure.records import Record, parse
 from fedga_secure.report.pages import run_page
-from fedga_secure.report.summary import Summary
+from fedga_secure.report.record import RECORD, RunRecord, Sending, fingerprints, model_hash
+from fedga_secure.report.summary import Summary, Tested
 from fedga_secure.schemes.wire import EncryptedModel
 from fedga_secure.storage import Blob, BlobWriter, flush, read_file, sweep, write_file, writing
 
 RESULTS = (
     *("model.safetensors", "preprocessing.json", "adapter_config.json"),
-    *("adapter_model.safetensors", "summary.json", "report.html"),
+    *("adapter_model.safetensors", "summary.json", "report.html", RECORD),
 )
 _LIMIT = 256 << 20
 _OURS, _PUBLISHING = "made-by-fedga", "publishing"  # empty files in the checkpoint
@@ -41,6 +43,13 @@ def fresh_path(prefix: str = "") -> Path:
     stamp = prefix + datetime.now().strftime("%Y%m%d-%H%M%S")
     paths = (Path("runs", stamp + (f"-{n}" if n > 1 else "")) for n in count(1))
     return next(path for path in paths if not path.exists())
+
+
+def write_reports(folder: Path, summary: Tested, record: RunRecord, page: str) -> None:
+    """The summary comes last, since it marks a folder as finished."""
+    write_file(folder / RECORD, record.model_dump_json(indent=1, exclude_none=True))
+    write_file(folder / "report.html", page)
+    write_file(folder / "summary.json", summary.model_dump_json(indent=2))
 
 
 class RunFolder:
@@ -84,7 +93,8 @@ class RunFolder:
         self.check_usable(resume)
         with writing(self.path):
             self.spool.mkdir(parents=True, exist_ok=True)
-            (self.spool / _OURS).touch()
+            if not (self.spool / _OURS).exists():
+                (self.spool / _OURS).touch()
             try:
                 lock = FileLock(self.spool / "lock").acquire(timeout=0)
             except Timeout:
@@ -169,10 +179,34 @@ class RunFolder:
         self.check_usable(resume=True)
         write_file(self.spool / _PUBLISHING, "")
 
-    def publish(self, summary: Summary, history: list[RoundRecord]) -> None:
+    def publish(
+        self,
+        server: Server,
+        summary: Summary,
+        history: list[RoundRecord],
+        local_data: Mapping[str, str] | None = None,
+    ) -> None:
+        """A local run gives the hashes of its data, and a federation's server has none."""
         self.claim_results()
-        write_file(self.path / "report.html", run_page(summary, history))
-        write_file(self.path / "summary.json", summary.model_dump_json(indent=2))
+        progress, local = server.state.progress, local_data is not None
+        key = progress.key.fingerprint if progress.key else None
+        record = RunRecord(
+            party="a local run of all parties" if local else "the server",
+            run=progress.run,
+            started=self._started(),
+            fingerprints=fingerprints(key, None if local else server.agreement.roster),
+            settings_digest=server.agreement.digest,
+            data=dict(local_data or {}),
+            model=model_hash(self.path),
+            uploads=[Sending(round=r.round, group=sorted(g)) for r in history for g in r.groups],
+        )
+        write_file(self._history, "".join(each.model_dump_json() + "\n" for each in history))
+        write_reports(self.path, summary, record, run_page(summary, history, record))
+
+    def _started(self) -> datetime:
+        """When the folder was first claimed, however often the run was resumed."""
+        claimed = (self.spool / _OURS).stat().st_mtime
+        return datetime.fromtimestamp(int(claimed), UTC)
 
     def finish(self) -> None:
         self._state.unlink(missing_ok=True)

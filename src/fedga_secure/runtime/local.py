@@ -20,14 +20,16 @@ from fedga_secure.keys.identity import Identity
 from fedga_secure.keys.roster import Roster
 from fedga_secure.keys.run_key import Vault
 from fedga_secure.learning import models
+from fedga_secure.legacy.run_key import OldSecrets
 from fedga_secure.protocol.agreement import Agreement
 from fedga_secure.protocol.records import RoundRecord
 from fedga_secure.protocol.server.run import Server
+from fedga_secure.protocol.server.state import State
 from fedga_secure.protocol.site.opening import Candidate, Opener, Outcome
 from fedga_secure.protocol.site.participant import Participant
 from fedga_secure.protocol.site.workspace import Workspace
 from fedga_secure.report.summary import Summary
-from fedga_secure.runtime import advice, local_keys
+from fedga_secure.runtime import advice, local_keys, outputs
 from fedga_secure.runtime.coordinator import coordinate, summarise
 from fedga_secure.runtime.folder import RunFolder
 from fedga_secure.runtime.job import Job
@@ -86,101 +88,143 @@ class LocalRun:
         self, output: Output | None = None, on_round: Callable[[RoundRecord], object] | None = None
     ) -> Result:
         """If the run cannot go on, the error's `result` and the folder have its best model."""
-        start, folder, state, spool, vault, old = (
-            time.perf_counter(),
-            None,
-            None,
-            None,
-            Vault(),
-            None,
-        )
         model = models.to_device(self._job.build(), self._device)
         self._job.rehearse(model, saving=bool(output))
         with ExitStack() as stack:
-            if output:
-                if output.keys.resolve().is_relative_to(output.folder.resolve()):
-                    raise ConfigError("the key folder must lie outside the output folder")
-                folder = RunFolder(output.folder)
-                state, spool = stack.enter_context(folder.open(output.resume)), folder.spool
-                for name, text in output.remember.items() if not state else ():
-                    write_file(spool / name, text)
-                vault = local_keys.vault_for(folder, output.keys, state.progress if state else None)
-                if state and state.progress.old_run:
-                    old = local_keys.old_secrets(folder, output.keys)
-            elif self._layout.values * len(self._identities) > _SPOOL_FROM:
-                spool = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedga-")))
-            server = Server(self._server_identity, self._agreement, state, self._strategy, spool)
+            place = self._place(stack, output)
+            server = Server(
+                self._server_identity, self._agreement, place.state, self._strategy, place.spool
+            )
             server.state.progress.delivered.clear()  # the sites' memory did not outlast the stop
             workspace = Workspace(
                 model,
                 self._job.build,
-                vault,
-                spool,
-                Shelf(spool),
+                place.vault,
+                place.spool,
+                Shelf(place.spool),
                 self._job.start,
-                old.key if old else None,
+                place.old.key if place.old else None,
             )
-            sites, history = self._sites(workspace), folder.history() if folder else []
+            participants = {
+                name: Participant(identity, self._agreement, self._job.learners[name], workspace)
+                for name, identity in self._identities.items()
+            }
+            sites = LocalSites(participants, self._settings.deadline)
+            session = _Session(self._job, server, sites, workspace, place, self._home, self.notes)
+            return session.run(on_round)
 
-            def save(record: RoundRecord | None) -> None:
-                if record:
-                    record.test_metric = self._test(server, workspace)
-                    history.append(record)
-                if folder:
-                    folder.save(server.state, record, keep=sites.blobs)
-                elif spool:
-                    sweep(spool, keep=[*server.state.blobs, *sites.blobs])
-                if record and on_round:
-                    on_round(record)
+    def _place(self, stack: ExitStack, output: Output | None) -> "_Place":
+        if not output:
+            if self._layout.values * len(self._identities) <= _SPOOL_FROM:
+                return _Place(Vault())
+            spool = stack.enter_context(tempfile.TemporaryDirectory(prefix="fedga-"))
+            return _Place(Vault(), Path(spool))
+        if output.keys.resolve().is_relative_to(output.folder.resolve()):
+            raise ConfigError("the key folder must lie outside the output folder")
+        folder = RunFolder(output.folder)
+        state = stack.enter_context(folder.open(output.resume))
+        for name, text in output.remember.items() if not state else ():
+            write_file(folder.spool / name, text)
+        vault = local_keys.vault_for(folder, output.keys, state.progress if state else None)
+        is_old = state and state.progress.old_run
+        old = local_keys.old_secrets(folder, output.keys) if is_old else None
+        return _Place(vault, folder.spool, folder, state, old)
 
-            def conclude(stop: str | None = None) -> Result:
-                outcomes = sites.outcomes()
-                summary = summarise(server, history, time.perf_counter() - start, stop)
-                result = Result(model, _release(outcomes, model), history, summary)
-                summary.final_round = next(iter(outcomes.values())).bred_in
-                summary.metrics, summary.notes = self._job.metrics(model), self.notes
-                if folder:
-                    folder.claim_results()
-                    store_model(self._job, model, folder.path)
-                for each in (model, *result.picks.values()):
-                    each.to(self._home)
-                return result
 
-            try:
-                coordinate(server, sites, save)
-            except FedGAError as cause:
-                error = sites.explained(cause) if isinstance(cause, QuorumError) else cause
-                has_model = server.state.progress.memory.trained and sites.outcomes()
-                if has_model and not isinstance(error, StorageError):
-                    error.result = conclude(stop="it could not go on")
-                    where = f"in {folder.path}" if folder else "this error's `result`"
-                    error.args = (f"{error}\nThe best model so far is {where}.",)
-                raise error from error.__cause__
-            result = conclude()
-            if folder:
-                folder.publish(result.summary, history)
-                folder.finish()
-            vault.forget(server.state.progress.run)
-            if old:
-                old.path.unlink()
+@dataclass(frozen=True)
+class _Place:
+    """Where a run keeps things, and what it found there."""
+
+    vault: Vault
+    spool: Path | None = None
+    folder: RunFolder | None = None
+    state: State | None = None
+    old: OldSecrets | None = None
+
+
+@dataclass
+class _Session:
+    """The parties at work, from the first exchange to the results."""
+
+    job: Job
+    server: Server
+    sites: LocalSites
+    workspace: Workspace
+    place: _Place
+    home: torch.device  # where the caller's model was
+    notes: list[str]
+    history: list[RoundRecord] = field(default_factory=list)
+    start: float = field(default_factory=time.perf_counter)
+
+    def run(self, on_round: Callable[[RoundRecord], object] | None) -> Result:
+        folder = self.place.folder
+        self.history += folder.history() if folder else []
+        try:
+            coordinate(self.server, self.sites, lambda record: self._save(record, on_round))
+        except FedGAError as cause:
+            error = self.sites.explained(cause) if isinstance(cause, QuorumError) else cause
+            has_model = self.server.state.progress.memory.trained and self.sites.outcomes()
+            if has_model and not isinstance(error, StorageError):
+                error.result = self._conclude(stop="it could not go on")
+                where = f"in {folder.path}" if folder else "this error's `result`"
+                error.args = (f"{error}\nThe best model so far is {where}.",)
+            raise error from error.__cause__
+        result = self._conclude()
+        if folder:
+            folder.publish(self.server, result.summary, self.history, outputs.data_hashes(self.job))
+            folder.finish()
+        self.place.vault.forget(self.server.state.progress.run)
+        if self.place.old:
+            self.place.old.path.unlink()
         return result
 
-    def _sites(self, workspace: Workspace) -> LocalSites:
-        participants = {
-            name: Participant(identity, self._agreement, self._job.learners[name], workspace)
-            for name, identity in self._identities.items()
-        }
-        return LocalSites(participants, self._settings.deadline)
+    def _save(
+        self, record: RoundRecord | None, on_round: Callable[[RoundRecord], object] | None
+    ) -> None:
+        if record:
+            if record.groups:
+                _note_test(record, self._test())
+            elif self.history:  # nothing was bred, and after a resume no site is prepared yet
+                record.test_metric = self.history[-1].test_metric
+            self.history.append(record)
+        if self.place.folder:
+            self.place.folder.save(self.server.state, record, keep=self.sites.blobs)
+        elif self.place.spool:
+            sweep(self.place.spool, keep=[*self.server.state.blobs, *self.sites.blobs])
+        if record and on_round:
+            on_round(record)
 
-    def _test(self, server: Server, workspace: Workspace) -> float | None:
-        run = server.state.progress.run
-        if not (self._job.test and (secrets := workspace.vault.get(run))):
-            return None
-        family, model = server.preview()
-        opener = Opener(run, secrets, self._settings, self._layout)
-        opener.candidates([family], [model.blob])[0].load(Genome(workspace.model, workspace=True))
-        figure = float(self._job.test(workspace.model))
-        return round(figure, 5) if math.isfinite(figure) else None
+    def _test(self) -> dict[str, float]:
+        run = self.server.state.progress.run
+        if not (self.job.test and (secrets := self.place.vault.get(run))):
+            return {}
+        family, model = self.server.preview()
+        genome = Genome(self.workspace.model, workspace=True)
+        opener = Opener(run, secrets, self.server.agreement.settings, genome.layout)
+        opener.candidates([family], [model.blob])[0].load(genome)
+        return self.job.measure(self.workspace.model)
+
+    def _conclude(self, stop: str | None = None) -> Result:
+        model, outcomes = self.workspace.model, self.sites.outcomes()
+        outcome, seconds = next(iter(outcomes.values())), time.perf_counter() - self.start
+        summary = summarise(self.server, self.history, seconds, stop, networked=False)
+        summary.final_round, summary.notes = outcome.bred_in, self.notes
+        result = Result(model, _release(outcomes, model), self.history, summary)
+        outputs.add_results(summary, self.job, model, outcome, local=True)
+        if summary.metrics and outcome.bred_in:
+            # That round's mean model was tested, and another child may have been returned.
+            _note_test(self.history[outcome.bred_in - 1], summary.metrics)
+        if folder := self.place.folder:
+            folder.claim_results()
+            outputs.store_model(self.job, model, folder.path)
+        for each in (model, *result.picks.values()):
+            each.to(self.home)
+        return result
+
+
+def _note_test(record: RoundRecord, figures: Mapping[str, float]) -> None:
+    headline = next(iter(figures.values()), math.nan)
+    record.test_metric = float(f"{headline:.6g}") if math.isfinite(headline) else None
 
 
 def _release(outcomes: Mapping[str, Outcome], into: nn.Module) -> dict[str, nn.Module]:
@@ -194,9 +238,3 @@ def _release(outcomes: Mapping[str, Outcome], into: nn.Module) -> dict[str, nn.M
         return released[digest]
 
     return {name: once(outcome.pick) for name, outcome in outcomes.items()}
-
-
-def store_model(job: Job, model: nn.Module, folder: Path) -> None:
-    for name, text in job.files().items():
-        write_file(folder / name, text)
-    models.publish(model, folder)

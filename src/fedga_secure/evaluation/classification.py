@@ -1,0 +1,147 @@
+"""Results for a model that predicts classes."""
+
+from statistics import fmean
+
+import numpy as np
+
+from fedga_secure.evaluation.bands import CELLS
+from fedga_secure.evaluation.importance import losses
+from fedga_secure.evaluation.intervals import Ratio, ratio, wilson
+from fedga_secure.evaluation.predictions import Flags, Predictions
+from fedga_secure.evaluation.ranking import ranking
+from fedga_secure.evaluation.results import Estimate, Results, Task
+from fedga_secure.evaluation.sums import Summing, together
+from fedga_secure.evaluation.threshold import choose_threshold
+from fedga_secure.recipe import Floats
+
+MOST_IN_A_MATRIX, MOST_RANKED = 30, 100  # classes; beyond, the tallies would grow too large
+
+
+def _chances_and_cases(task: Task, rows: Predictions) -> tuple[Floats, Flags]:
+    assert task.positive is not None
+    positive = task.classes.index(task.positive)
+    return rows.predicted[:, positive], rows.truth == positive
+
+
+def threshold_for(task: Task, held_out: Predictions | None) -> Summing[float]:
+    if task.threshold is not None:
+        return task.threshold
+    assert held_out is not None
+    return (yield from choose_threshold(*_chances_and_cases(task, held_out), held_out.people))
+
+
+def decide(task: Task, rows: Predictions, threshold: float) -> Floats:
+    """The number of the class that each row is given."""
+    positive = task.classes.index(str(task.positive))
+    return np.where(rows.predicted[:, positive] >= threshold, positive, 1 - positive)
+
+
+def two_classes(
+    task: Task, rows: Predictions, held_out: Predictions | None, alone: bool
+) -> Summing[Results]:
+    found = yield from together(
+        {
+            "decisions": _decisions(task, rows, held_out),
+            "ranking": ranking(*_chances_and_cases(task, rows), rows.people, alone=alone),
+            "Brier": ratio(rows.people, *losses(task, rows)),
+        }
+    )
+    results: Results = found["decisions"]
+    if found["Brier"]:
+        ranked, shares = found["ranking"], results.estimates
+        headline = {"accuracy": shares.pop("accuracy")}
+        results.estimates = headline | ranked.estimates | shares | _brier(task, found["Brier"])
+        results.roc = {str(task.positive): ranked.roc} if ranked.roc else {}
+        results.points = ranked.calibration
+    return results
+
+
+def _decisions(task: Task, rows: Predictions, held_out: Predictions | None) -> Summing[Results]:
+    threshold = yield from threshold_for(task, held_out)
+    chances, cases = _chances_and_cases(task, rows)
+    flagged = chances >= threshold
+    among = {
+        "accuracy": np.ones(len(rows), bool),
+        "sensitivity": cases,
+        "specificity": ~cases,
+        "PPV": flagged,
+        "NPV": ~flagged,
+    }
+    right = flagged == cases
+    shares = {name: ratio(rows.people, right & these, these) for name, these in among.items()}
+    positive = task.classes.index(str(task.positive))
+    decided = decide(task, rows, threshold)
+    found = yield from together(
+        {"shares": together(shares), "matrix": _matrix(task, rows, decided)}
+    )
+    matrix, negative = found["matrix"], 1 - positive
+    return Results(
+        counts={
+            "positives": sum(matrix[positive]),
+            "true positives": matrix[positive][positive],
+            "false negatives": matrix[positive][negative],
+            "false positives": matrix[negative][positive],
+            "true negatives": matrix[negative][negative],
+        },
+        estimates={name: each.share() for name, each in found["shares"].items() if each},
+        threshold=threshold,
+        confusion=matrix,
+    )
+
+
+def many_classes(task: Task, rows: Predictions, alone: bool) -> Summing[Results]:
+    """Each class is judged against the rest, and the classes that occur are averaged."""
+    people, decided = rows.people, rows.predicted.argmax(1)
+    right = decided == rows.truth
+    members = {name: rows.truth == at for at, name in enumerate(task.classes)}
+    cells = max(32, 2 * CELLS // len(members))
+    rankings = {
+        name: ranking(chances, cases, people, alone=alone, cells=cells)
+        for (name, cases), chances in zip(members.items(), rows.predicted.T, strict=True)
+        if len(members) <= MOST_RANKED
+    }
+    found = yield from together(
+        {
+            "accuracy": ratio(people, right, np.ones(len(rows))),
+            "Brier": ratio(people, *losses(task, rows)),
+            "matrix": _matrix(task, rows, decided),
+            "confidence": ranking(rows.predicted.max(1), right, people, alone=alone, cells=cells),
+            "recalls": together({n: ratio(people, right & m, m) for n, m in members.items()}),
+            "rankings": together(rankings),
+        }
+    )
+    if not found["accuracy"]:
+        return Results(counts={})
+    recalls = {name: each for name, each in found["recalls"].items() if each}
+    ranked = {name: each for name, each in found["rankings"].items() if each.estimates}
+    estimates = {"accuracy": found["accuracy"].share()}
+    for name in ("AUROC", "PR-AUC") if ranked else ():
+        estimates[name] = Estimate.mean([each.estimates[name] for each in ranked.values()])
+    trials = len(recalls) ** 2 / sum(1 / each.people for each in recalls.values())
+    estimates["recall"] = wilson(fmean(each.value for each in recalls.values()), trials)
+    return Results(
+        counts={},
+        estimates=estimates | _brier(task, found["Brier"]),
+        confusion=found["matrix"],
+        by_class={
+            name: {"recall": each.share()} | (ranked[name].estimates if name in ranked else {})
+            for name, each in recalls.items()
+        },
+        roc={name: each.roc for name, each in ranked.items() if each.roc},
+        points=found["confidence"].calibration,
+    )
+
+
+def _matrix(task: Task, rows: Predictions, decided: Floats) -> Summing[list[list[int]]]:
+    size = len(task.classes)
+    if size > MOST_IN_A_MATRIX:
+        return []
+    (counts,) = yield [np.bincount(size * rows.truth + decided, minlength=size**2)]
+    matrix: list[list[int]] = counts.reshape(size, size).tolist()
+    return matrix
+
+
+def _brier(task: Task, mean: Ratio) -> dict[str, Estimate]:
+    worst = 1 if task.kind == "two classes" else 2
+    score = mean.error()
+    return {"Brier": score.model_copy(update={"high": min(worst, score.high)})}

@@ -1,0 +1,111 @@
+"""How well probabilities rank and match a yes-or-no outcome: AUROC, PR-AUC, ROC and calibration."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.special import logit
+
+from fedga_secure.evaluation.bands import CELLS, Bands, own_bands, pooled_bands, runs
+from fedga_secure.evaluation.intervals import bounded, wilson
+from fedga_secure.evaluation.predictions import Flags, People
+from fedga_secure.evaluation.results import FEWEST, FEWEST_IN_A_POINT, Estimate, Point
+from fedga_secure.evaluation.sums import Summing
+from fedga_secure.recipe import Floats
+
+_CERTAIN = 1 << 20  # a probability of 1, in fixed point
+_MOST_STEPS, _MOST_POINTS = 200, 10
+
+
+@dataclass(frozen=True)
+class Ranking:
+    calibration: list[Point]
+    estimates: dict[str, Estimate] = field(default_factory=dict)
+    roc: list[tuple[float, float]] = field(default_factory=list)
+
+
+def log_odds(chances: Floats) -> Floats:
+    scores: Floats = logit(chances.clip(1e-15, 1 - 1e-15))
+    return scores
+
+
+def ranking(
+    chances: Floats, cases: Flags, people: People, *, alone: bool, cells: int = CELLS
+) -> Summing[Ranking]:
+    """Exact for a party that is `alone`. Otherwise scores in one cell of the grid count as tied."""
+    if alone:
+        bands = own_bands(chances, people)
+    else:
+        bands = yield from pooled_bands(log_odds(chances), people, FEWEST, cells=cells)
+    expected = np.rint(bands.total(chances) * _CERTAIN).astype(np.int64)
+    yes, no, expected = yield [bands.count(cases), bands.count(~cases), expected]
+    calibration = _calibration(bands.people, yes, no, expected / _CERTAIN)
+    if not (yes.any() and no.any()):
+        return Ranking(calibration)
+    estimates = yield from _areas(bands, yes, no, cases, people)
+    return Ranking(calibration, estimates, _roc(bands.people, yes, no))
+
+
+def _areas(
+    bands: Bands, yes: Floats, no: Floats, cases: Flags, people: People
+) -> Summing[dict[str, Estimate]]:
+    """Each site places its own cases among all rows, and only the totals are shared."""
+    positives, negatives, rows, band = float(yes.sum()), float(no.sum()), yes + no, bands.of
+    rank = (np.cumsum(rows) - rows)[band] + rows[band] * (bands.lower + bands.tied / 2)
+
+    # Precision with the row as the threshold. A band's other cases are taken as spread evenly.
+    reached = (rows[band] * (1 - bands.lower)).clip(1)
+    found = 1 + (yes[band] - 1) * (reached - 1) / (rows[band] - 1).clip(1)
+    precision = (_above(yes)[band] + found) / (_above(rows)[band] + reached)
+
+    # DeLong's variance, by person as in Obuchowski (1997).
+    beats, beaten_by = 1 - (_above(no) + no / 2) / negatives, (_above(yes) + yes / 2) / positives
+    by_band = yes @ beats / positives
+    influence = people.totals(
+        np.where(
+            cases, (beats[band] - by_band) / positives, (beaten_by[band] - by_band) / negatives
+        )
+    )
+    squares = [each @ each for each in (influence, people.totals(cases), people.totals(~cases))]
+    (sums,) = yield [np.array([rank[cases].sum(), precision[cases].sum(), *squares])]
+
+    ranks, precisions, variance, yes_squares, no_squares = sums.tolist()
+    with_case, without = positives**2 / yes_squares, negatives**2 / no_squares  # people (Kish)
+    auroc = (ranks - positives**2 / 2) / (positives * negatives)
+    fewer = min(with_case, without)
+    return {
+        # A few cases can all rank well by luck, and then show too little variance.
+        "AUROC": bounded(auroc, max(variance, _hanley(auroc, with_case, without)), fewer),
+        "PR-AUC": wilson(min(1, precisions / positives), with_case),
+    }
+
+
+def _hanley(auroc: float, positives: float, negatives: float) -> float:
+    """Hanley and McNeil's variance, made symmetric in the classes as by Newcombe (2006)."""
+    area = min(1, max(0, auroc))
+    shape = (1 - area) / (2 - area) + area / (1 + area)
+    others = (positives + negatives) / 2 - 1
+    return area * (1 - area) * (1 + others * shape) / (positives * negatives)
+
+
+def _above(counts: Floats) -> Floats:
+    higher: Floats = counts.sum() - np.cumsum(counts)
+    return higher
+
+
+def _roc(people: Floats, yes: Floats, no: Floats) -> list[tuple[float, float]]:
+    starts = runs(people, FEWEST, _MOST_STEPS)
+    if len(starts) < 2:
+        return []
+    x, y = (np.cumsum(np.add.reduceat(each, starts)[::-1]) / each.sum() for each in (no, yes))
+    return [(0, 0), *zip(x.tolist(), y.tolist(), strict=True)]
+
+
+def _calibration(people: Floats, yes: Floats, no: Floats, expected: Floats) -> list[Point]:
+    if people.sum() < FEWEST_IN_A_POINT:
+        return []
+    starts = runs(people, FEWEST_IN_A_POINT, _MOST_POINTS)
+    columns = (np.add.reduceat(each, starts).tolist() for each in (people, yes + no, yes, expected))
+    return [
+        Point(rows=rows, predicted=chances / rows, seen=wilson(cases / rows, persons))
+        for persons, rows, cases, chances in zip(*columns, strict=True)
+    ]

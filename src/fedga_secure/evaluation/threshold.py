@@ -1,0 +1,62 @@
+"""Choosing the probability from which a row counts as positive, on held-out rows.
+
+With calibrated probabilities, one half makes the fewest mistakes, and a tuned threshold would only
+follow the noise of the held-out rows. So one half stands, and moves towards the rarer class for two
+reasons only: until a fifth of that class is found, and for a rare class, until its F-score is near
+the best.
+"""
+
+import numpy as np
+from scipy.special import expit
+
+from fedga_secure.evaluation.bands import pooled_bands
+from fedga_secure.evaluation.predictions import Flags, People
+from fedga_secure.evaluation.ranking import log_odds
+from fedga_secure.evaluation.results import FEWEST
+from fedga_secure.evaluation.sums import Summing
+from fedga_secure.recipe import Floats
+
+EVEN = 0.5
+FEWEST_FOUND = 0.2
+RARE = 0.1  # of the rows
+MISS = 2  # false alarms that one missed case is worth in the F-score
+NEAR = 0.97  # the best score is partly luck, so the move ends where it is nearly reached
+
+
+def choose_threshold(chances: Floats, cases: Flags, people: People) -> Summing[float]:
+    bands = yield from pooled_bands(log_odds(chances), people, FEWEST)
+    decided = np.bincount(2 * cases + (chances >= EVEN), minlength=4).reshape(2, 2)
+    no, yes, at_even, expected = yield [
+        *(bands.count(~cases), bands.count(cases), decided),
+        np.array([chances.sum()]),
+    ]
+    rows, starts = at_even.sum(), expit(bands.starts)
+    if yes.sum() <= no.sum():
+        return _for_rarer_class(yes, no, starts, at_even, expected[0] / rows)
+    mirrored = no[::-1], yes[::-1], 1 - np.append(starts[1:], 1)[::-1], at_even[::-1, ::-1]
+    return round(1 - _for_rarer_class(*mirrored, 1 - expected[0] / rows), 12)
+
+
+def _for_rarer_class(
+    rare: Floats, common: Floats, starts: Floats, at_even: Floats, expected_share: float
+) -> float:
+    """Counts are by band, and `starts` are the bands' lowest probabilities of the rarer class."""
+    cases, (false_alarms, found) = rare.sum(), at_even[:, 1]
+    if not cases:  # nothing to tune on: flag whoever is above the average
+        return _printable(expected_share)
+    # Each band's start is a candidate, but only towards the class, and never "always".
+    usable = (starts > 0) & (starts < EVEN)
+    hits, misfires = (np.cumsum(each[::-1])[::-1][usable] for each in (rare, common))
+    candidates = np.append(starts[usable], EVEN)
+    hits, misfires = np.append(hits, found), np.append(misfires, false_alarms)
+    fit = hits >= FEWEST_FOUND * cases
+    if not fit.any():
+        return _printable(expected_share)
+    if cases < RARE * at_even.sum():
+        scores = fit * (1 + MISS) * hits / (MISS * cases + hits + misfires)
+        fit = scores >= NEAR * scores.max()
+    return _printable(candidates[fit][-1])
+
+
+def _printable(threshold: float) -> float:
+    return float(f"{min(EVEN, max(1e-9, threshold)):.3g}")

@@ -1,0 +1,48 @@
+"""What a page is made of. Every text is escaped on its way in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#8c6d31")
+Cells = list[list[str]]  # a header row, then the others
+Facts = list[tuple[str, str]]
+
+_templates = Environment(
+    loader=PackageLoader("fedga_secure.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+class Figure(NamedTuple):
+    title: str
+    picture: Markup
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Section:
+    """Its parts are shown in this order."""
+
+    heading: str
+    text: Sequence[str] = ()
+    tiles: Sequence[tuple[str, str, str]] = ()  # a name, a large figure and a remark
+    facts: Sequence[tuple[str, str]] = ()
+    tables: Sequence[Cells] = ()
+    figures: Sequence[Figure] = ()
+    wide: Markup | None = None
+    notes: Sequence[str] = ()
+
+
+def render(template: str, **values: object) -> Markup:
+    return Markup(_templates.get_template(template).render(colours=COLOURS, **values))
+
+
+def document(title: str, lead: str, sections: Sequence[Section], alarm: str = "") -> str:
+    return str(render("page.html", title=title, lead=lead, sections=sections, alarm=alarm))

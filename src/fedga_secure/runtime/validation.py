@@ -1,0 +1,39 @@
+"""`fedga evaluate`: a finished run's model on a labelled file."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedga_secure.config.data import Data
+from fedga_secure.data import sources
+from fedga_secure.data.evidence import Predictor, task_of
+from fedga_secure.data.remembered import recall
+from fedga_secure.data.trained import load_run
+from fedga_secure.errors import ConfigError, DataError
+from fedga_secure.evaluation.judge import Evidence, judge_alone, judge_each
+from fedga_secure.evaluation.results import FEWEST, Findings
+from fedga_secure.report.summary import Tested
+
+
+def evaluate(
+    run: Path, file: Path, reading: dict[str, Any], threshold: float | None, code: Path
+) -> Tested:
+    """`reading` holds settings of [data]. The target and the event are the run's, unless named."""
+    scaling, model = load_run(run, code)
+    task = task_of(scaling, threshold or scaling.threshold)
+    if threshold is not None and not (task.kind == "two classes" and 0 < threshold < 1):
+        raise ConfigError("--threshold needs a model of two classes, and lies between 0 and 1")
+    data = Data(**{"target": scaling.target, "event": scaling.event} | recall(run, reading))
+    rows, notes = sources.labelled(file, scaling.columns, data)
+    if rows.people < FEWEST:
+        raise DataError(f"{file} has {rows.people} people with a label; results need {FEWEST}")
+    predictor = Predictor(scaling, model)
+    evidence = predictor.evidence(task, rows)
+    names = [] if rows.sites is None else sorted(set(rows.sites.tolist()))
+    parts = {str(n): Evidence(evidence.test.take(np.flatnonzero(rows.sites == n))) for n in names}
+    tested = Tested(notes=notes)
+    tested.add(
+        Findings(task=task, overall=judge_alone(task, evidence), sites=judge_each(task, parts))
+    )
+    return tested
