@@ -36,9 +36,14 @@ class Private(Seeker):
         self.pooled = pooled
 
 
+class Judging(Private):
+    def evaluate(self, model, pooled):
+        return self.tally(pooled)
+
+
 class Cheat(Federation):
-    def __init__(self, count=6, size=60, **settings):
-        learners = {name: Private(seed) for seed, name in enumerate("abcdefghijkl"[:count])}
+    def __init__(self, count=6, size=60, kind=Private, **settings):
+        learners = {name: kind(seed) for seed, name in enumerate("abcdefghijkl"[:count])}
         super().__init__(count, learners, size, **settings)
         self._numbers = itertools.count(1 << 40)
 

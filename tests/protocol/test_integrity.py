@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from cheating import Cheat, Private
+from cheating import Cheat, Judging, Private
 from support import ROOT, Seeker, flat, vector
 
 import fedga_secure as fedga
@@ -130,6 +130,50 @@ def test_the_old_format_is_refused():
         cheat.participants["a"].answer(Packet(head))
 
 
+def test_an_old_key_opens_one_old_model_and_no_other():
+    cheat, samples = Cheat(3, size=3), ROOT / "tests/samples"
+    key = fedga.Key.load(samples / "ckks.key", "sample")
+
+    def deal(file):
+        cheat.restart("a", old_key=key)
+        return cheat.ask("a", m.Deal(fresh=True, hellos={}), [Blob(samples / file)])
+
+    assert not deal("ckks.child").error
+    assert "already opened another model" in str(deal("ckks.upload").error)
+    assert not deal("ckks.child").error
+
+
+def test_other_sites_statistics_are_not_taken_for_ones_own():
+    cheat = Cheat(4)
+    cheat.fill(cheat.until("pool"), skip="a")
+    question = cheat.until("pool").asked["b"]
+    assert "took part in" in str(cheat.participants["a"].answer(cheat.changed(question)).error)
+
+
+@pytest.mark.parametrize("relabelled", [False, True])
+def test_a_model_does_not_come_with_another_models_results(relabelled):
+    cheat = Cheat(3, kind=Judging, rounds=2)
+    cheat.fill(first := cheat.until("train"))
+    early = first.asked["a"]
+    question = cheat.until("finish").asked["a"]
+    blobs, totals = [*early.packet.blobs, *question.packet.blobs[1:]], question.envelope.body.sums
+    if relabelled:
+        totals = tuple(each.model_copy(update={"about": blobs[0].digest}) for each in totals)
+    swapped = cheat.changed(question, blobs, models=(early.envelope.body.family,), sums=totals)
+    answer = cheat.participants["a"].answer(swapped)
+    assert ("failed its check" if relabelled else "of another model") in str(answer.error)
+
+
+def test_the_server_cannot_raise_the_release_noise():
+    cheat = Cheat(3, rounds=1)
+    question = cheat.until("finish").asked["a"]
+    blobs = [cheat.server.state.models["best"][0].blob]
+    cheat.ask("a", question.envelope.body, blobs, round=10**6)
+    outcome = cheat.participants["a"].outcome
+    one, two = (flat(outcome.release(outcome.model, vector(torch.zeros(60)))) for _ in range(2))
+    assert 0 < (one - two).abs().max() < 1e-5
+
+
 def test_a_retired_key_stays_retired():
     cheat, question = second_round()
     secrets, run = cheat.secrets, cheat.progress.run
@@ -145,6 +189,7 @@ def test_a_retired_key_stays_retired():
     # Nor does it come back as another run's, from a dealer who colludes.
     cheat.progress.run = "0" * 32
     cheat.vaults["b"].put(cheat.progress.run, secrets)
+    cheat.restart("b")
     hello = cheat.ask("a", m.Invite(terms=cheat.agreement.terms, model=None)).packet.head
     sealed = cheat.ask("b", m.Deal(fresh=False, hellos={"a": hello})).reply.body.sealed["a"]
     assert_caught(cheat.ask("a", m.Grant(dealer="b", sealed=sealed)))

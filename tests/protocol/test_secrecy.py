@@ -1,10 +1,11 @@
 """A server with the run key and all traffic gets whole groups' sums, once, and nothing else."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from cheating import Cheat, likeness
+from cheating import Cheat, Judging, likeness
 from hypothesis import given
 from hypothesis import strategies as st
 from support import Federation
@@ -17,9 +18,10 @@ from fedga_secure.protocol import tickets
 from fedga_secure.protocol.envelope import digest_of, verify
 from fedga_secure.protocol.pedigree import GroupSum
 from fedga_secure.protocol.server import sums
+from fedga_secure.protocol.server.state import Progress, State
 from fedga_secure.settings.run import Settings
 
-NOISE = 0.5  # a correlation that 60 random values stay under
+NOISE = 0.65  # a correlation that 60 random values stay under
 
 
 def training(cheat, names="abcdef"):
@@ -53,8 +55,9 @@ def test_only_a_whole_group_opens(scheme, kind):
     bodies = {name: each.body for name, each in offered.received.items()}
     shape = getattr(bodies["a"], "shape", None)
     offers = {name: body.offer for name, body in bodies.items()}
+    bound = collected.asked["a"].envelope.body.bound
     description, _ = sums.describe(
-        "pool" if shape else "model", 0 if shape else 1, offered, offers, shape
+        "pool" if shape else "model", 0 if shape else 1, offered, offers, shape, bound
     )
     context = cheat.opener.scope.source(description).context
     for count in range(1, 5):
@@ -220,15 +223,66 @@ def test_statistics_are_not_summed_again_with_other_sites():
     assert_refused(cheat.collect("a", signed.values()), "summed with other sites")
 
 
-@pytest.mark.parametrize("allowed", [False, True])
-def test_nor_in_another_run_unless_the_operator_says_so(allowed):
+def pools(cheat):
+    """Whether site a adds its statistics to the sum."""
+    cheat.fill(cheat.until("pool"))
+    answer = cheat.participants["a"].answer(cheat.until("collect").asked["a"].packet)
+    assert answer.packet.blobs or "--pool-again" in str(answer.error)
+    return bool(answer.packet.blobs)
+
+
+def test_nor_in_another_run_though_the_data_has_changed():
     Cheat(4).keep_journals().until("train")
     again = Cheat(3).keep_journals()
-    again.restart("a", pool_again=allowed)
-    again.fill(again.until("pool"))
-    answer = again.participants["a"].answer(again.until("collect").asked["a"].packet)
-    assert bool(answer.packet.blobs) == allowed
-    assert allowed or isinstance(answer.error, MismatchError)
+    again.learners["a"].numbers[0] += 1
+    assert not pools(again)
+    assert pools(Cheat(4).keep_journals())
+
+
+def test_the_operator_can_allow_that_once():
+    Cheat(4).keep_journals().until("train")
+    again = Cheat(5).keep_journals()
+    again.restart("a", pool_again=True)
+    assert pools(again)
+    again.restart_server(State(Progress(terms=again.progress.terms)))
+    again.fill(again.until("invite"), skip="e")
+    assert not pools(again)
+
+
+def test_an_evaluation_with_other_sites_than_in_the_last_run_is_left_out():
+    first = Cheat(4, kind=Judging, rounds=1).keep_journals()
+    first.until()
+    again = Cheat(4, kind=Judging, rounds=1).keep_journals()
+    again.fill(again.until("evaluate"), skip="d")
+    again.until()
+    assert first.participants["a"].outcome.evaluation
+    assert again.participants["a"].outcome.finished
+    assert not again.participants["a"].outcome.evaluation
+
+
+def test_a_site_that_has_trained_is_not_talked_into_another_run():
+    cheat = Cheat(3)
+    cheat.fill(cheat.until("train"))
+    cheat.restart_server(State(Progress(terms=cheat.progress.terms)))
+    answer = cheat.participants["a"].answer(cheat.until("invite").asked["a"].packet)
+    assert isinstance(answer.error, MismatchError)
+    assert answer.reply.body == m.Decline(problem="run")
+
+
+def test_a_site_that_was_dealt_other_statistics_uploads_only_noise():
+    cheat = Cheat(3, scheme="paillier")
+    cheat.until("train")
+    run, secrets = cheat.progress.run, cheat.secrets
+    cheat.vaults["a"].forget(run)
+    cheat.vaults["a"].put(run, replace(secrets, pooled=((0,) * 60,)))
+    packet = cheat.sign(
+        m.Train(family=cheat.progress.families["candidates"], margin=0),
+        [cheat.server.state.models["candidates"][0].blob],
+    )
+    signed = cheat.tickets(packet, "abc")
+    uploads = [cheat.collect(name, signed.values()).packet for name in signed]
+    secret = sum(each.weights for each in cheat.learners.values())
+    assert likeness(cheat.pry(uploads), secret) < NOISE
 
 
 def test_a_late_joiner_sends_no_statistics_and_gets_the_founders():

@@ -24,6 +24,7 @@ MAX_CHILDREN = 16
 Samples = Annotated[int, Field(ge=1, le=MAX_SAMPLES)]
 Length = Annotated[float, Field(gt=0, le=1e30)]
 Bytes32 = Annotated[bytes, Field(min_length=32, max_length=32)]
+Sha256 = Annotated[str, Field(max_length=64)]
 Purpose = Literal["model", "pool", "evaluation"]
 
 
@@ -47,6 +48,7 @@ class GroupSum(Record):
     tally: TallyShape | None = None
     # On each update. Were it not the same for all, all but one could be told to upload nothing.
     bound: Length | None = None
+    about: Sha256 | None = None  # the encrypted model that an evaluation is of
 
     @property
     def names(self) -> list[str]:
@@ -76,15 +78,20 @@ class Scope(NamedTuple):
     run: str
     fingerprint: str  # of the run key
     settings: Settings
+    # Digests of the pooled statistics, by stage. A site that was dealt others could be made to
+    # see all its rows as zeros, and so to upload what is known already.
+    pooled: tuple[bytes, ...] = ()
 
     def source(self, total: GroupSum | None) -> Source:
         """None stands for the initial model, which the key's maker encrypts once."""
         if total is None:
             return Source(streams.digest("initial model", self.run, self.fingerprint))
         weights = total.weights(self.settings)
+        known = self.pooled[: total.round] if total.purpose == "pool" else self.pooled
         context = streams.digest(
             *(total.purpose, self.run, self.fingerprint, total.round, total.exchange),
-            *(total.request, (total.bound or 0.0).hex(), *(total.tally or (0, 0))),
+            *(total.request, b"".join(known), total.about or ""),
+            *((total.bound or 0.0).hex(), *(total.tally or (0, 0))),
             *(part for each in total.members for part in (*each, weights[each.name])),
         )
         return Source(context, len(total.members))

@@ -51,7 +51,8 @@ def evaluate(caller: Caller) -> Steps[None]:
     try:
         for stage in range(MAX_STAGES):
             inbox = yield from _ask_all(caller, calls)
-            if not (total := (yield from sums.tally(caller, "evaluation", stage, inbox))):
+            about = models["best"][0].blob.digest
+            if not (total := (yield from sums.tally(caller, "evaluation", stage, inbox, about))):
                 break
             summed.append(total)
     except QuorumError as error:

@@ -26,6 +26,7 @@ def describe(
     offers: Mapping[str, m.Offer],
     tally: TallyShape | None = None,
     bound: float | None = None,
+    about: str | None = None,
 ) -> tuple[GroupSum, Call]:
     """The sum of the given offers, and the call that collects it."""
     group = [
@@ -41,6 +42,7 @@ def describe(
         members=tuple(member for member, _ in group),
         tally=tally,
         bound=bound,
+        about=about,
     )
     return description, Call(description.names, m.Collect(group=tuple(group), bound=bound))
 
@@ -52,7 +54,9 @@ def uploads_of(description: GroupSum, inbox: Inbox) -> list[EncryptedModel] | No
     return [inbox.received[name].models[0] for name in description.names]
 
 
-def tally(caller: Caller, purpose: Purpose, stage: int, offered: Inbox) -> Steps[Summed | None]:
+def tally(
+    caller: Caller, purpose: Purpose, stage: int, offered: Inbox, about: str | None = None
+) -> Steps[Summed | None]:
     """The sum of one stage's tallies, or None if nobody has another. Raises QuorumError."""
     if not (counted := offered.replies(m.Counted)):
         return None
@@ -62,7 +66,7 @@ def tally(caller: Caller, purpose: Purpose, stage: int, offered: Inbox) -> Steps
     if others or offered.replies(m.Ready):
         raise QuorumError(f"{when}: the sites' tallies differ in kind")
     offers = {name: each.offer for name, each in counted.items()}
-    description, call = describe(purpose, stage, offered, offers, shape)
+    description, call = describe(purpose, stage, offered, offers, shape, about=about)
     inbox = yield from caller.ask(call, upload=description.tally_packing())
     if not (uploads := uploads_of(description, inbox)):
         missing = [

@@ -9,7 +9,6 @@ from fedga_secure.genome.flat import Array
 from fedga_secure.protocol.pedigree import Purpose, TallyShape
 from fedga_secure.protocol.site.uploading import Contribution
 from fedga_secure.protocol.tallies import Tally
-from fedga_secure.schemes import streams
 
 
 @dataclass(frozen=True)
@@ -20,11 +19,11 @@ class _Numbers:
         return self.numbers[start:stop]
 
 
-def contribution(purpose: Purpose, stage: int, tally: Tally) -> tuple[Contribution, TallyShape]:
+def contribution(
+    purpose: Purpose, stage: int, tally: Tally, about: str | None
+) -> tuple[Contribution, TallyShape]:
     numbers = [int(number) for number in tally.numbers]
     if max(map(abs, numbers)).bit_length() > tally.bits:
         raise RangeError("a column's values are too large to pool")
     shape = TallyShape(len(numbers), tally.bits)
-    is_first = (purpose, stage) == ("pool", 0)
-    mark = streams.digest(*numbers).hex() if is_first else None
-    return Contribution(purpose, stage, _Numbers(np.array(numbers, object)), shape, mark), shape
+    return Contribution(purpose, stage, _Numbers(np.array(numbers, object)), shape, about), shape

@@ -6,6 +6,8 @@ signed for this run and these settings, and taken only under a roster member's s
 
 from collections.abc import Sequence
 
+from torch import nn
+
 from fedga_secure.errors import CorruptionError, KeyFileError, MismatchError, RefusedError
 from fedga_secure.genome.model import Genome
 from fedga_secure.keys import run_key
@@ -88,17 +90,26 @@ class Dealing:
             raise RefusedError("this run already has a key")
         model = workspace.initial()
         if attached or workspace.old_key:
-            if not (workspace.old_key and len(attached) == 1 and version_of(attached[0]) == 1):
-                raise RefusedError(
-                    "a version 1 run goes on only if both the server and this site are resumed"
-                )
-            workspace.old_key.decrypt(OldModel(attached[0]), model, exact=True)
+            self._inherit(run, attached, model)
         key, genome = generate_key(settings.scheme, max_weight=settings.max_weight), Genome(model)
         genome.check(settings.max_weight)
         secrets = RunSecrets(key, self._agreement.capacity)
         seat = Seat(Scope(run, key.info.fingerprint, settings).source(None).context)
         packing = Packing.in_run(genome.layout, secrets.capacity)
         return secrets, [key.upload(genome, packing, seat, workspace.spool)]
+
+    def _inherit(self, run: str, attached: Sequence[Blob], into: nn.Module) -> None:
+        """One old model for each old key. They cannot be checked, so each try tells of the key."""
+        key = self._workspace.old_key
+        if not (key and len(attached) == 1 and version_of(attached[0]) == 1):
+            raise RefusedError(
+                "a version 1 run goes on only if both the server and this site are resumed"
+            )
+        fingerprint, digest = key.info.fingerprint, attached[0].digest
+        if self._journal.inherited.get(fingerprint, digest) != digest:
+            raise RefusedError("this site has already opened another model of the version 1 run")
+        self._journal.note(Entry(run=run, event="inherit", key=fingerprint, model=digest))
+        key.decrypt(OldModel(attached[0]), into, exact=True)
 
     def _relayed(self, request: Envelope, sender: str, head: bytes) -> m.Body:
         """Another participant's message, checked against this participant's own roster."""

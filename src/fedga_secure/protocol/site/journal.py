@@ -15,7 +15,7 @@ from fedga_secure.storage import flush, writing
 class Entry(Record):
     version: Literal[1] = 1
     run: str
-    event: Literal["request", "key", "upload", "retired", "closed"]
+    event: Literal["request", "inherit", "key", "upload", "retired", "closed"]
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
     exchange: int | None = None
     key: str | None = None  # its fingerprint
@@ -23,7 +23,7 @@ class Entry(Record):
     round: int = 0  # or a tally's stage
     group: dict[str, int] = Field(default_factory=dict)  # members and their samples
     size: int = 0  # in bytes
-    tally: str | None = None  # a hash that tells the same statistics again; it never leaves
+    model: str | None = None  # the digest of the one that is inherited from a version 1 run
 
 
 @dataclass
@@ -46,7 +46,8 @@ class Journal:
     def __init__(self, path: Path | None = None) -> None:
         self._path, self._runs = path, dict[str, Past]()
         self.retired_keys: set[str] = set()
-        self.founders: dict[str, set[str]] = {}  # by the hash of what was pooled with them
+        self.partners: dict[Purpose, set[str]] = {}  # the latest, of any run
+        self.inherited: dict[str, str] = {}  # the model that each version 1 key has opened
         if path and path.exists():
             whole, newline, torn = path.read_bytes().rpartition(b"\n")
             for line in whole.splitlines():
@@ -76,16 +77,16 @@ class Journal:
         match entry:
             case Entry(event="request", exchange=int(exchange)):
                 past.exchange = max(past.exchange, exchange)
+            case Entry(event="inherit", key=str(key), model=str(model)):
+                self.inherited[key] = model
             case Entry(event="key"):
                 past.key = entry.key
             case Entry(event="upload", purpose=str(purpose)):
                 if self._path:  # a local run has its history instead
                     past.uploads.append(entry)
-                past.partners[purpose] = set(entry.group)
+                past.partners[purpose] = self.partners[purpose] = set(entry.group)
                 if purpose == "model":
                     past.uploaded_round = entry.round
-                if entry.tally:
-                    self.founders[entry.tally] = set(entry.group)
             case Entry(event="retired"):
                 past.retired = True
                 self.retired_keys.update(filter(None, [past.key]))

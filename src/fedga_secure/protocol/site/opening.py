@@ -15,7 +15,7 @@ from fedga_secure.keys.run_key import RunSecrets
 from fedga_secure.protocol.pedigree import Family, GroupSum, Purpose, Scope
 from fedga_secure.protocol.tallies import Sums
 from fedga_secure.recipe import Floats
-from fedga_secure.schemes import folds
+from fedga_secure.schemes import folds, streams
 from fedga_secure.schemes.genes import Pedigree
 from fedga_secure.schemes.packing import Packing
 from fedga_secure.schemes.secret_key import Key
@@ -61,21 +61,27 @@ class Outcome:
     pick: Candidate
     rounds: int
     bred_in: int  # the round that bred the model
+    sigma: float  # of the release noise
     finished: bool  # or else it is the best, or the last, of a run that could not go on
     evaluation: tuple[Sums, ...] = ()
     evaluators: tuple[str, ...] = ()  # the sites whose tallies are in those sums
 
     def release(self, candidate: Candidate, into: nn.Module) -> nn.Module:
         """The only way out of a run for a model: with release noise."""
-        key, genome = candidate.key, Genome(into, workspace=True)
-        key.open(candidate.encrypted, candidate.pedigree, genome, key.release_sigma(self.rounds))
+        genome = Genome(into, workspace=True)
+        candidate.key.open(candidate.encrypted, candidate.pedigree, genome, self.sigma)
         return into.eval()
+
+
+def scope_of(run: str, secrets: RunSecrets, settings: Settings) -> Scope:
+    pooled = tuple(streams.digest(repr(stage)) for stage in secrets.pooled)
+    return Scope(run, secrets.key.info.fingerprint, settings, pooled)
 
 
 class Opener:
     def __init__(self, run: str, secrets: RunSecrets, settings: Settings, layout: Layout) -> None:
         self._key, self._packing = secrets.key, Packing.in_run(layout, secrets.capacity)
-        self.scope = Scope(run, secrets.key.info.fingerprint, settings)
+        self.scope = scope_of(run, secrets, settings)
 
     def candidates(self, families: Sequence[Family], blobs: Sequence[Blob]) -> list[Candidate]:
         genes = self._packing.layout.weight_genes
@@ -85,23 +91,30 @@ class Opener:
         models = [self._child(blob, self._packing) for blob in blobs]
         return [Candidate(self._key, *pair) for pair in zip(models, pedigrees, strict=True)]
 
-    def sums(
-        self, purpose: Purpose, totals: Sequence[GroupSum], blobs: Sequence[Blob], first: int = 0
+    def statistics(self, total: GroupSum, blobs: Sequence[Blob]) -> Sums:
+        """Those of the next stage."""
+        if (total.round, len(blobs)) != (len(self.scope.pooled), 1):
+            raise RefusedError("the sum is not that of the last stage")
+        return self._tally("pool", total, blobs[0])
+
+    def evaluation(
+        self, model: Candidate, totals: Sequence[GroupSum], blobs: Sequence[Blob]
     ) -> tuple[Sums, ...]:
-        """Those of consecutive stages."""
-        if [total.round for total in totals] != [*range(first, first + len(blobs))]:
+        if [total.round for total in totals] != [*range(len(blobs))]:
             raise RefusedError("the sums are not those of the stages so far")
-        for total in totals:
-            total.check(purpose, self.scope.settings)
-        return tuple(
-            self._key.open_tally(self._child(blob, each.tally_packing()), self.scope.source(each))
-            for each, blob in zip(totals, blobs, strict=True)
-        )
+        if any(total.about != model.blob.digest for total in totals):
+            raise RefusedError("the evaluation is of another model")
+        return tuple(self._tally("evaluation", *pair) for pair in zip(totals, blobs, strict=True))
 
     def fold(self, total: GroupSum, blob: Blob, seed: bytes) -> Floats:
         total.check("model", self.scope.settings)
         fold = self._child(blob, folds.packing_of(self._packing), Form.SUM)
         return self._key.open_fold(fold, self.scope.source(total), self._packing.layout, seed)
+
+    def _tally(self, purpose: Purpose, total: GroupSum, blob: Blob) -> Sums:
+        total.check(purpose, self.scope.settings)
+        tally = self._child(blob, total.tally_packing())
+        return self._key.open_tally(tally, self.scope.source(total))
 
     def _child(self, blob: Blob, packing: Packing, form: Form = Form.CHILD) -> EncryptedModel:
         model = EncryptedModel(blob)

@@ -23,7 +23,7 @@ from fedga_secure.protocol.site import auditing, counting
 from fedga_secure.protocol.site.dealing import Dealing
 from fedga_secure.protocol.site.journal import Entry, Journal
 from fedga_secure.protocol.site.objections import Misfit, ModelGone, problem_of
-from fedga_secure.protocol.site.opening import Opener, Outcome
+from fedga_secure.protocol.site.opening import Candidate, Opener, Outcome
 from fedga_secure.protocol.site.training import Picker
 from fedga_secure.protocol.site.uploading import Asked, Contribution, Uploading
 from fedga_secure.protocol.site.workspace import Workspace
@@ -64,9 +64,10 @@ class Participant:
         self._picker = Picker(identity.name, agreement.settings, learner, workspace)
         self._last: Envelope | None = None
         self._runs_left: set[str] = set()
+        self._run: str | None = None  # the one that it has begun to train in
         self._prepared: str | None = None  # the run whose statistics the learner has
         self._held: dict[str, Blob] = {}  # the latest attachments, by digest
-        self._round, self._failures, self._has_trained = 0, 0, False
+        self._round, self._failures = 0, 0
         self.outcome: Outcome | None = None  # of the latest Finish or Suspend
 
     @property
@@ -79,15 +80,14 @@ class Participant:
     @property
     def is_broken(self) -> bool:
         """Its learner has never done anything but raise."""
-        return not self._has_trained and self._failures >= min(
-            _TRIES, self._agreement.settings.rounds
-        )
+        return not self._run and self._failures >= min(_TRIES, self._agreement.settings.rounds)
 
     def salvage(self) -> Outcome | None:
         """The last model that passed its check here, for when the run ends without a delivery."""
         if not (last := self._picker.verified):
             return None
-        return Outcome(last, last, self._round, max(0, self._round - 1), finished=False)
+        bred_in = max(0, self._round - 1)
+        return Outcome(last, last, self._round, bred_in, self._sigma(last), finished=False)
 
     def answer(self, packet: Packet) -> Answer:
         """Raises RefusedError for a packet that deserves no reply; other failures are declined."""
@@ -100,7 +100,7 @@ class Participant:
             request.check_attachments([*blobs, *packet.blobs[len(blobs) :]])
         self.journal.note(Entry(run=request.run, event="request", exchange=request.exchange))
         before, self._last = self._last, request
-        if before and before.run != request.run:
+        if before and before.run not in (request.run, self._run):
             self._runs_left.add(before.run)
         if not isinstance(request.body, m.Collect):
             self._uploading.withdraw()
@@ -138,6 +138,9 @@ class Participant:
         past, follows = self.journal.of(request.run), EXCHANGES[type(request.body)].follows
         if past.retired:
             raise CorruptionError("this run's key was retired after a failed check")
+        if self._run not in (None, request.run):
+            # The same first round again, in another group, would single this site's update out.
+            raise Misfit("run", "the server has begun another run; join again to take part in it")
         if request.agreement != self._agreement.digest:
             found = ["the settings or the roster were changed during the run"]
             if isinstance(request.body, m.Invite):
@@ -203,9 +206,10 @@ class Participant:
     def _pool(self, asked: Asked, pool: m.Pool, blobs: list[Blob]) -> m.Reply:
         secrets = self._dealing.secrets(asked.run)
         if pool.last and pool.stage == len(secrets.pooled) + 1:
-            opener = self._opener(asked.run, prepared=False)
-            sums = opener.sums("pool", [pool.last], blobs, first=pool.stage - 1)
-            secrets = replace(secrets, pooled=secrets.pooled + sums)
+            if self.journal.of(asked.run).partners.get("pool") != set(pool.last.names):
+                raise RefusedError("the statistics are not those that this site took part in")
+            sums = self._opener(asked.run, prepared=False).statistics(pool.last, blobs)
+            secrets = replace(secrets, pooled=(*secrets.pooled, sums))
             self._workspace.vault.put(asked.run, secrets)
         if pool.stage > len(secrets.pooled):
             raise RefusedError("a stage of the statistics was skipped")
@@ -220,7 +224,7 @@ class Participant:
             raise RefusedError(f"this site has already uploaded for round {round}")
         candidates = self._opener(asked.run).candidates([train.family], blobs)
         report, weights, update = self._picker.train(candidates, train, round)
-        self._round, self._has_trained = round, True
+        self._run, self._round = asked.run, round
         layout = self._picker.genome.layout
         contribution = Contribution("model", round, weights, layout, update=update)
         return m.Report(**report, offer=self._uploading.offer(asked, self._samples, contribution))
@@ -229,15 +233,24 @@ class Participant:
         if not isinstance(self._learner, Evaluating):
             return m.Ready()
         opener = self._opener(asked.run)
-        sums = opener.sums("evaluation", evaluate.sums, blobs[1:])
-        self._picker.load(*opener.candidates([evaluate.model], blobs[:1]))
+        (final,) = opener.candidates([evaluate.model], blobs[:1])
+        sums = opener.evaluation(final, evaluate.sums, blobs[1:])
+        self._picker.load(final)
         with modes.evaluating(model := self._workspace.model):
-            return self._count(asked, "evaluation", len(sums), self._learner.evaluate(model, sums))
+            tally = self._learner.evaluate(model, sums)
+        return self._count(asked, "evaluation", len(sums), tally, about=final.blob.digest)
 
-    def _count(self, asked: Asked, purpose: Purpose, stage: int, tally: Tally | None) -> m.Reply:
+    def _count(
+        self,
+        asked: Asked,
+        purpose: Purpose,
+        stage: int,
+        tally: Tally | None,
+        about: str | None = None,
+    ) -> m.Reply:
         if tally is None:
             return m.Ready()
-        contribution, shape = counting.contribution(purpose, stage, tally)
+        contribution, shape = counting.contribution(purpose, stage, tally, about)
         return m.Counted(
             offer=self._uploading.offer(asked, self._samples, contribution), shape=shape
         )
@@ -252,10 +265,15 @@ class Participant:
             pick=models[-1],
             rounds=max(request.round, self._round),
             bred_in=delivery.bred_in,
+            sigma=self._sigma(models[0]),
             finished=isinstance(delivery, m.Finish),
-            evaluation=opener.sums("evaluation", delivery.sums, blobs[count:]),
+            evaluation=opener.evaluation(models[0], delivery.sums, blobs[count:]),
             evaluators=tuple(delivery.sums[0].names) if delivery.sums else (),
         )
+
+    def _sigma(self, model: Candidate) -> float:
+        """From the settings: a server that could count the rounds could drown the model."""
+        return model.key.release_sigma(self._agreement.settings.rounds)
 
     def _opener(self, run: str, *, prepared: bool = True) -> Opener:
         secrets = self._dealing.secrets(run)

@@ -18,11 +18,12 @@ from fedga_secure.keys.run_key import RunSecrets
 from fedga_secure.protocol import messages as m
 from fedga_secure.protocol import tickets
 from fedga_secure.protocol.agreement import Agreement
-from fedga_secure.protocol.pedigree import GroupSum, Member, Purpose, Scope, TallyShape
+from fedga_secure.protocol.pedigree import GroupSum, Member, Purpose, TallyShape
 from fedga_secure.protocol.records import timed
 from fedga_secure.protocol.site.auditing import Sent
 from fedga_secure.protocol.site.journal import Entry, Journal
 from fedga_secure.protocol.site.objections import Misfit
+from fedga_secure.protocol.site.opening import scope_of
 from fedga_secure.protocol.site.updates import Update
 from fedga_secure.protocol.site.workspace import Workspace
 from fedga_secure.schemes.packing import Packing
@@ -43,7 +44,7 @@ class Contribution:
     round: int  # or a tally's stage
     values: Readable
     shape: Layout | TallyShape
-    mark: str | None = None  # a hash that tells the same statistics again
+    about: str | None = None  # the digest of the model that it evaluates
     update: Update | None = None  # where the values are weights that may be bounded
 
 
@@ -61,6 +62,7 @@ class Uploading:
         self._identity, self._agreement = identity, agreement
         self._workspace, self._journal = workspace, journal
         self._pending: _Pending | None = None
+        self._may_change = set[Purpose](["pool", "evaluation"] if workspace.pool_again else [])
         self.sent: Sent | None = None  # by the last Collect, if it had a bound
 
     def offer(self, asked: Asked, samples: int, contribution: Contribution) -> m.Offer:
@@ -89,10 +91,11 @@ class Uploading:
             members=tuple(member for member, _ in collect.group),
             tally=shape if isinstance(shape, TallyShape) else None,
             bound=collect.bound,
+            about=contribution.about,
         )
         total.check(contribution.purpose, settings)
         self._check_members(collect, asked, own)
-        self._check_against_journal(run, total, contribution.mark)
+        self._check_against_journal(run, total)
         if isinstance(shape, TallyShape):
             packing = total.tally_packing()
         elif len(total.members) <= secrets.capacity:
@@ -102,9 +105,7 @@ class Uploading:
         values, update = contribution.values, contribution.update
         if collect.bound and not update:
             raise RefusedError("these settings put no bound on this upload")
-        seat = tickets.seat(
-            private, own.name, total, Scope(run, secrets.key.info.fingerprint, settings)
-        )
+        seat = tickets.seat(private, own.name, total, scope_of(run, secrets, settings))
         self._journal.note(
             Entry(
                 run=run,
@@ -113,7 +114,6 @@ class Uploading:
                 round=total.round,
                 group={name: samples for name, samples, _ in total.members},
                 size=model_size(settings.scheme, Form.UPLOAD, packing),
-                tally=contribution.mark,
             )
         )
         if collect.bound and update:
@@ -133,7 +133,7 @@ class Uploading:
             if not tickets.is_signed(signer, asked.digest, member, signature):
                 raise RefusedError(f"the ticket of {member.name!r} was not signed for this request")
 
-    def _check_against_journal(self, run: str, total: GroupSum, mark: str | None) -> None:
+    def _check_against_journal(self, run: str, total: GroupSum) -> None:
         """Two sums that differ in one member, or in one member's share, give that member away."""
         past, names = self._journal.of(run), set(total.names)
         for name, samples, _ in total.members:
@@ -144,11 +144,12 @@ class Uploading:
                 raise RefusedError(f"this site has already uploaded for round {total.round}")
         elif past.partners.get(total.purpose, names) != names:
             raise RefusedError("this run's statistics were summed with other sites")
-        earlier = self._journal.founders.get(mark or "", names)
-        if earlier != names and not self._workspace.pool_again:
-            raise Misfit(
-                "founders",
-                f"this site pooled the same statistics with {', '.join(sorted(earlier))} before, "
-                f"and is now asked to with {', '.join(sorted(names))}. The two sums would give "
-                "away those who differ; if they all accept that, use --pool-again",
+        elif total.purpose in self._may_change:
+            self._may_change.remove(total.purpose)  # the operator allowed it once
+        elif (earlier := self._journal.partners.get(total.purpose, names)) != names:
+            why = (
+                f"this site summed its statistics with {', '.join(sorted(earlier))} before, and is "
+                f"now asked to with {', '.join(sorted(names))}. The two sums would give away those "
+                "who differ; if they all accept that, use --pool-again"
             )
+            raise Misfit("founders", why) if total.purpose == "pool" else RefusedError(why)

@@ -23,4 +23,4 @@ class Workspace:
     start: str = ""  # names the earlier run that this one begins from
     # The two things that only the site's operator can allow:
     old_key: Key | None = None  # opening the model of a version 1 checkpoint, with that run's key
-    pool_again: bool = False  # pooling the same statistics with other sites than before
+    pool_again: bool = False  # summing statistics with other sites than in the last run
