@@ -156,7 +156,8 @@ def test_a_model_does_not_come_with_another_models_results(relabelled):
     cheat.fill(first := cheat.until("train"))
     early = first.asked["a"]
     question = cheat.until("finish").asked["a"]
-    blobs, totals = [*early.packet.blobs, *question.packet.blobs[1:]], question.envelope.body.sums
+    blobs = [*early.packet.blobs, cheat.server.state.models["evaluation"][0].blob]
+    totals = question.envelope.body.sums
     if relabelled:
         totals = tuple(each.model_copy(update={"about": blobs[0].digest}) for each in totals)
     swapped = cheat.changed(question, blobs, models=(early.envelope.body.family,), sums=totals)
