@@ -37,6 +37,8 @@ class Private(Seeker):
 
 
 class Judging(Private):
+    train = Seeker.train
+
     def evaluate(self, model, pooled):
         return self.tally(pooled)
 
