@@ -291,6 +291,9 @@ def test_a_raw_file_needs_no_other_tool_and_predict_marks_doubtful_rows():
         "5": "age is far outside what training saw",
         "6": "every value is missing",
     }
+    for threshold, label in (1e-9, "disease"), (1 - 1e-9, "healthy"):
+        assert ok("predict", "run", "new.csv", "--threshold", threshold).count(f",{label},") == 4
+    assert "between 0 and 1" in cli("predict", "run", "new.csv", "--threshold", 2).err
 
 
 def test_a_table_over_the_limit_is_refused_before_its_rows_are_read(monkeypatch):

@@ -62,6 +62,7 @@ def predict(
     file: Annotated[Path, Argument(help="The rows to predict.")],
     out: Annotated[Path | None, Option(help="The CSV file to write. Default: print it.")] = None,
     keep: Annotated[list[str] | None, Option(help="A column to copy, such as an ID.")] = None,
+    threshold: o.Threshold = None,
     encoding: o.Encoding = None,
     decimal: o.Decimal = None,
     date_order: o.DateOrder = None,
@@ -80,7 +81,7 @@ def predict(
     if out:
         _refuse_existing(out)
     given = o.spelling(encoding, decimal, date_order, sheet, missing, header, recode)
-    text, notes = predict(run, file, Spelling(**recall(run, given)), keep or [], code)
+    text, notes = predict(run, file, Spelling(**recall(run, given)), keep or [], code, threshold)
     terminal.warn(*notes)
     if out:  # the byte-order mark tells Excel that it is UTF-8
         write_file(out, text.encode("utf-8" if text.isascii() else "utf-8-sig"), replace=False)

@@ -1,4 +1,4 @@
-"""`fedga run` and `fedga compare`."""
+"""`fedga run`, and what other commands that train share with it."""
 
 import json
 import shlex
@@ -73,6 +73,7 @@ def run(
     target: o.Target = None,
     event: o.Event = None,
     positive: o.Positive = None,
+    threshold: o.Threshold = None,
     participants: o.Participants = None,
     rounds: o.Rounds = None,
     scheme: Annotated[str | None, Option(help="ckks (default), paillier or plain.")] = None,
@@ -90,6 +91,7 @@ def run(
     missing: o.Missing = None,
     header: o.Header = None,
     recode: o.Recode = None,
+    start_from: o.StartFrom = None,
     out: o.Out = None,
     resume: o.Resume = False,
     keys: o.Keys = Path("keys"),
@@ -100,6 +102,7 @@ def run(
         target=target,
         event=event,
         positive=positive,
+        threshold=threshold,
         participants=participants,
         rounds=rounds,
         scheme=scheme,
@@ -128,11 +131,16 @@ def run(
     settings = load_config(config, changes, earlier)
 
     from fedga_secure.data.remembered import remember
+    from fedga_secure.legacy.columns import with_old_columns
     from fedga_secure.runtime.config_job import from_config
     from fedga_secure.runtime.local import LocalRun, Output
+    from fedga_secure.runtime.local_keys import old_secrets
 
     with o.showing_columns():
-        job = from_config(settings)
+        if resume and (old := old_secrets(folder, keys)):
+            job = from_config(with_old_columns(settings), version_1_sums=old.pooled)
+        else:
+            job = from_config(settings, start_from=start_from)
     spare_threads(job)
     local = LocalRun(job, settings, device=settings.device)
     terminal.say(f"{settings.strategy} under {settings.scheme}, {len(job.learners)} participants")

@@ -14,17 +14,26 @@ from fedga_secure.data.encoder import Encoder
 from fedga_secure.data.readers import read_table
 from fedga_secure.data.rows import Rows
 from fedga_secure.data.trained import load_run
-from fedga_secure.errors import DataError, bullets
+from fedga_secure.errors import ConfigError, DataError, bullets
 
 Columns = list[tuple[str, Iterable[str]]]
 
 
 def predict(
-    run: Path, file: Path, spelling: Spelling, keep: list[str], code: Path
+    run: Path,
+    file: Path,
+    spelling: Spelling,
+    keep: list[str],
+    code: Path,
+    threshold: float | None = None,
 ) -> tuple[str, list[str]]:
     """CSV text with one row for each of the file's, and notes for the user."""
     scaling, model = load_run(run, code)
     schema = scaling.columns
+    if threshold is not None:
+        if len(schema.classes) != 2 or not 0 < threshold < 1:
+            raise ConfigError("a threshold lies between 0 and 1, and needs a model of two classes")
+        scaling.threshold = threshold
     rows, columns, notes = _read(file, schema, spelling, keep)
     predicted = scaling.predict(model, rows)
     if schema.classes:
