@@ -65,7 +65,11 @@ def main() -> None:
             if train:
                 out = Path(folder, str(number))
                 run = ["run", "--data", path, "--target", "y", "--participants=4", "--rounds=1"]
-                cells.append(measure("-m", "fedga_secure", *run, "--out", out, "--keys", out / "k"))
+                cells.append(
+                    measure(
+                        "-m", "fedga_secure", *run, "--out", out, "--keys", Path(folder, "keys")
+                    )
+                )
             print("|", " | ".join(cells), "|", flush=True)
         over = Path(folder, "over.csv")
         with over.open("w") as file:
