@@ -14,14 +14,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from common import publish, sweep
-from sklearn import datasets, ensemble, linear_model, metrics
-from sklearn.compose import make_column_transformer
-from sklearn.impute import SimpleImputer
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn import datasets, metrics
 
 from fedga_secure.config.file import Config
 from fedga_secure.data.rows import Rows
+from fedga_secure.runtime import baselines
 from fedga_secure.runtime.config_job import from_config
 from fedga_secure.runtime.local import LocalRun
 
@@ -122,23 +119,10 @@ def figures(predicted, y):
 
 def pooled_models(job):
     """Both learn from every row but the test rows, the sites' held-out ones included."""
-    sites, classes = job.learners.values(), job.scaling.columns.classes
+    sites = list(job.learners.values())
     rows = Rows.joined([part for site in sites for part in (site.training, site.held_out)])
-    x, test = (np.column_stack([each.numbers, each.codes]) for each in (rows, job.test_rows))
-    numbers, codes = np.split(np.arange(x.shape[1]), [rows.numbers.shape[1]])
-    columns = make_column_transformer(
-        (make_pipeline(SimpleImputer(), StandardScaler()), numbers),
-        (OneHotEncoder(handle_unknown="ignore", sparse_output=False), codes),
-    )
-    linear = linear_model.LogisticRegression(max_iter=1000) if classes else linear_model.Ridge()
-    boosting = (
-        ensemble.HistGradientBoostingClassifier
-        if classes
-        else ensemble.HistGradientBoostingRegressor
-    )(categorical_features=codes if len(codes) else None, random_state=0)
-    for name, model in (("linear", make_pipeline(columns, linear)), ("boosting", boosting)):
-        model.fit(x, rows.y)
-        yield name, model.predict_proba(test) if classes else model.predict(test)
+    for name, predict in baselines.fit(sites[0].task, rows, seed=0).items():
+        yield name.removeprefix("pooled "), predict(job.test_rows)
 
 
 def on_table(case):

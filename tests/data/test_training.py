@@ -155,7 +155,9 @@ def test_a_site_alone_leaves_the_federations_scaling_as_it_is():
     ward_table()
     job, _ = run(config(rounds=1))
     before = job.files()
-    assert job.alone("site-1").files() != before
+    alone = job.alone("site-1")
+    LocalRun(alone, config(rounds=1, participants=1, min_group_size=1)).run()
+    assert alone.files() != before
     assert job.files() == before
 
 
@@ -218,3 +220,11 @@ def test_unreadable_preprocessing_is_named(change, cause):
     path = Path(shutil.copytree(SAMPLES / "finished", "run"), "preprocessing.json")
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     assert cause in cli("predict", "run", SAMPLES / "rows.csv").err
+
+
+def test_the_command_writes_for_tensorboard_even_inside_its_own_folder():
+    ward_table()
+    options = ["--rounds", 1, "--scheme", "plain", "--out", "run", "--tensorboard", "run/board"]
+    ok("run", "--data", "t.csv", "--target", "y", *options)
+    (events,) = Path("run/board").iterdir()
+    assert b"held_out/loss" in events.read_bytes()

@@ -95,6 +95,7 @@ def run(
     out: o.Out = None,
     resume: o.Resume = False,
     keys: o.Keys = Path("keys"),
+    tensorboard: Annotated[Path | None, Option(help="A folder for TensorBoard's events.")] = None,
 ) -> None:
     """Train with all parties on this machine. Without data, on handwritten digits."""
     changes = o.settings(
@@ -132,6 +133,7 @@ def run(
 
     from fedga_secure.data.remembered import remember
     from fedga_secure.legacy.columns import with_old_columns
+    from fedga_secure.report.tensorboard import tracking
     from fedga_secure.runtime.config_job import from_config
     from fedga_secure.runtime.local import LocalRun, Output
     from fedga_secure.runtime.local_keys import old_secrets
@@ -148,7 +150,11 @@ def run(
     terminal.warn(*local.warnings)
     as_given = settings.changed(folder=settings.folder).model_dump_json(exclude_unset=True)
     output = Output(out, resume, keys, {remembered.name: as_given})
-    with resumable(out), terminal.progress(settings.rounds) as update:
-        result = local.run(output, lambda record: update(record.round, status(record)))
+    with (
+        resumable(out),
+        terminal.progress(settings.rounds) as update,
+        tracking(tensorboard, lambda record: update(record.round, status(record))) as on_round,
+    ):
+        result = local.run(output, on_round)
     remember(out, settings.data)
     terminal.results(result.summary, ("Model, report", str(out)))
