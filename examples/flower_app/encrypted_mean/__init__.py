@@ -1,0 +1,1 @@
+"""Encrypted averaging of numpy arrays in a stock Flower app."""
