@@ -4,6 +4,7 @@ Names load on first use, so that a server or a worker process never imports torc
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
     from fedga_secure.evolution.population import Mutation as Mutation
     from fedga_secure.evolution.population import Pool as Pool
     from fedga_secure.evolution.population import Population as Population
+    from fedga_secure.network.join import join as join
+    from fedga_secure.network.serve import serve as serve
     from fedga_secure.protocol.learner import Learner as Learner
     from fedga_secure.protocol.learner import Score as Score
     from fedga_secure.protocol.records import RoundRecord as RoundRecord
@@ -38,11 +41,14 @@ _HOMES = {
     "ServerKey": "schemes.server_key",
     "Training": "settings.training",
     "generate_key": "schemes.secret_key",
+    "join": "network.join",
+    "serve": "network.serve",
     "train": "runtime.library",
 }
 
 if not TYPE_CHECKING:
-    __all__ = list(_HOMES)
+    # `import *` and `help` must work without the flower extra.
+    __all__ = [name for name in _HOMES if name not in ("join", "serve") or find_spec("flwr")]
 
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:

@@ -43,9 +43,21 @@ class Port(fleet.Fleet):
         await (Response(status_code=status) if status else super().__call__)(scope, receive, send)
 
 
+class Site:
+    """Answers one request, or as many as come until `done()`."""
+
+    def __init__(self, reply, done=None):
+        self.reply, self.asked = reply, []
+        self.is_done, self.patience, self.blobs = done or (lambda: self.asked), lambda: 5, list
+
+    def answer(self, packet):
+        self.asked.append(packet)
+        return self.reply(packet)
+
+
 class Hub:
     def __init__(self, stack, days=1):
-        self.federation = Federation(3, scheme="plain", deadline=60)
+        self.federation = Federation(3, scheme="plain")
         self.link = Link(self.federation.agreement.roster, Path())
         self.port, self.threads = Port(self.link), stack.enter_context(ThreadPoolExecutor(9))
         with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -64,19 +76,14 @@ class Hub:
     def site(self, name="a", answer=lambda packet: packet):
         """A site that answers one request, by default with an echo."""
         Path(name).mkdir(exist_ok=True)
-        own, asked = line.Line(self.dialer(name), Path(name), 1 << 30, wait=1), []
-
-        def once(packet):
-            asked.append(packet)
-            return answer(packet)
-
-        future = self.threads.submit(own.attend, once, lambda: bool(asked))
+        own = line.Line(self.dialer(name), Site(answer), Path(name), 1 << 30)
+        future = self.threads.submit(own.attend)
         until(lambda: self.link.seats[name].logins or future.done())
         return future
 
     def exchange(self):
         inbox = self.federation.until("invite")
-        transport = FlowerTransport(self.link, self.federation.agreement.settings, lambda *_: None)
+        transport = FlowerTransport(self.link, 60, None)
         return inbox, self.threads.submit(lambda: dict(transport.exchange(inbox)))
 
 
@@ -168,15 +175,15 @@ def test_an_error_after_login_is_named_and_ends(hub, status, words, tries):
 
 
 def test_a_reply_that_broke_off_is_sent_again_without_new_work(hub):
-    answered, outages = [], [502]
+    outages = [502]
     hub.port.meddle = lambda call: call == "push-object" and outages and outages.pop()
-    own = line.Line(hub.dialer(), Path(), 1 << 30, wait=5)
     inbox, replies = hub.exchange()
-    hub.threads.submit(own.attend, lambda packet: answered.append(1) or packet, replies.done)
+    site = Site(lambda packet: packet, replies.done)
+    hub.threads.submit(line.Line(hub.dialer(), site, Path(), 1 << 30).attend)
     until(lambda: not outages)
     hub.site("b"), hub.site("c")
     assert replies.result(30)["a"].head == inbox.asked["a"].packet.head
-    assert answered == [1]
+    assert len(site.asked) == 1
 
 
 def test_a_long_pause_between_two_pieces_loses_nothing(hub, monkeypatch):
@@ -228,11 +235,10 @@ def test_a_site_that_refuses_a_request_holds_nobody_up(hub):
 
 @pytest.mark.parametrize("version", [1, 99])
 def test_parties_on_different_versions_are_both_told(hub, monkeypatch, version):
-    monkeypatch.setattr(greeting, "VERSION", 2)
     monkeypatch.setattr(greeting, "version_in", lambda headers: version)
     with pytest.raises(NetworkError, match=f"{hub.address} speaks protocol version {version}"):
         log_in(hub.dialer())
-    assert f"a speaks protocol version {version}" in hub.link.seats["a"].mismatch
+    assert f"a speaks protocol version {version}" in hub.link.seats["a"].excuse
     assert not hub.link.seats["a"].online
     # Version 1 learns of it only from a message, whichever side it is on.
     assert ("push-object" in hub.port.calls) == (version == 1)

@@ -18,6 +18,7 @@ app = Typer(
 Name = Annotated[str, Argument(help="The identity's name.")]
 RosterFile = Annotated[Path, Argument(help="The config that holds the roster.")]
 DEFAULT = Path("keys")
+_LEFT = "the old passphrase does not open it, or it is not the key of a certificate made here."
 
 
 def _folder(path: Path) -> "KeyFolder":
@@ -80,7 +81,7 @@ def passphrase(name: Name, keys: o.Keys = DEFAULT) -> None:
     chosen = o.passphrase("New passphrase", new=True, variable="FEDGA_NEW_PASSPHRASE")
     left = folder.change_passphrase(name, old, chosen)
     terminal.say(f"Changed the passphrase of {name}.")
-    terminal.warn(*(f"{path} is under another passphrase, and was left as it is." for path in left))
+    terminal.warn(*(f"{path} was left as it is: {_LEFT}" for path in left))
 
 
 @app.command()

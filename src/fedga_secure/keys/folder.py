@@ -2,8 +2,11 @@
 
 import datetime
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from fedga_secure.errors import KeyFileError
 from fedga_secure.keys import tls
@@ -44,7 +47,7 @@ class KeyFolder:
         return self._write(path, Identity(name), passphrase, replace=False)
 
     def change_passphrase(self, name: str, old: str, new: str) -> list[Path]:
-        """Of the identity, its retired keys and the TLS key. Returns those that `old` did not open.
+        """Of the identity, its retired keys and the TLS key. Returns the files left unchanged.
 
         The identity comes last, so that the same call completes a change that was cut short.
         """
@@ -56,15 +59,8 @@ class KeyFolder:
                 left.append(path)
             else:
                 self._write(path, retired, new, replace=True)
-        if (path := self.tls_key(name)).exists() and not tls.is_users_own(self.certificate, path):
-            try:
-                key = tls.load_key(path, old)
-            except KeyFileError:
-                left.append(path)
-            else:
-                # Any identity with the old passphrase may be the server, and must keep its key.
-                shared = any(self._opens(other, old) for other in self.names() if other != name)
-                tls.store_key(self.file(name, "tls") if shared else path, key, new, replace=True)
+        if (path := self.tls_key(name)).exists() and not self._relock_tls_key(name, old, new):
+            left.append(path)
         self._write(self.file(name), identity, new, replace=True)
         return left
 
@@ -84,12 +80,37 @@ class KeyFolder:
         for name in self.names():
             self.file(name, "tls").unlink(missing_ok=True)  # a copy of the key that was moved away
 
+    @contextmanager
+    def in_use(self, name: str) -> Iterator[None]:
+        """One process at a time acts as an identity, or its journal would not know all it did."""
+        with writing(self.path):
+            try:
+                lock = FileLock(self.file(name, "lock")).acquire(timeout=0)
+            except Timeout:
+                raise KeyFileError(
+                    f"another `join` as {name} is running on this machine; stop it first"
+                ) from None
+        with lock:
+            yield
+
     def rotate(self, old: Identity, passphrase: str) -> Identity:
         """A new key under the same name. The old one is kept beside it as `.retired`."""
         retired = self.file(old.name, f"{old.public.fingerprint[:9]}.retired")
         if not retired.exists():
             self._write(retired, old, passphrase, replace=False)
         return self._write(self.file(old.name), Identity(old.name), passphrase, replace=True)
+
+    def _relock_tls_key(self, name: str, old: str, new: str) -> bool:
+        if tls.is_users_own(self.certificate, path := self.tls_key(name)):
+            return False
+        try:
+            key = tls.load_key(path, old)
+        except KeyFileError:
+            return False
+        # Any identity with the old passphrase may be the server, and must keep its key.
+        shared = any(self._opens(other, old) for other in self.names() if other != name)
+        tls.store_key(self.file(name, "tls") if shared else path, key, new, replace=True)
+        return True
 
     def _opens(self, name: str, passphrase: str) -> bool:
         try:

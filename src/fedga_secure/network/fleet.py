@@ -66,10 +66,11 @@ class Fleet:
         finally:
             del request.state.protobuf_request  # the connection would keep it until its next call
         session = request.headers.get(greeting.SESSION_HEADER, "")
+        version = greeting.version_in(request.headers)
         if isinstance(call, fleet_pb2.ActivateNodeRequest):
-            result = await self._log_in(call, session, greeting.version_in(request.headers))
+            result = await self._log_in(call, session, version)
         else:
-            result = await self._handle(call, session)
+            result = await self._handle(call, session, version)
         return Response(result.SerializeToString(), media_type=PROTOBUF_MEDIA_TYPE)
 
     async def _log_in(self, call: fleet_pb2.ActivateNodeRequest, session: str, version: int) -> Any:
@@ -79,8 +80,8 @@ class Fleet:
             log.warning("Refused a second `join` as %s, who is connected already.", seat.name)
             raise HTTPException(409)
         if version != greeting.VERSION:
-            seat.session, seat.mismatch = None, greeting.version_mismatch(seat.name, version)
-            log.warning(seat.mismatch)
+            seat.session, seat.excuse = None, greeting.version_mismatch(seat.name, version)
+            log.warning(seat.excuse)
             self._link.send(seat.name, greeting.VERSION_NOTICE, 0)
             return response
         if seat.logins and seat.session != session:
@@ -90,12 +91,12 @@ class Fleet:
         self._link.changed.set()
         return response
 
-    async def _handle(self, call: Any, session: str) -> Any:
+    async def _handle(self, call: Any, session: str, version: int) -> Any:
         link, leaving = self._link, isinstance(call, fleet_pb2.DeactivateNodeRequest)
         seat = self._seats[call.node_id if leaving else call.node.node_id]
         if seat.session == session:
             seat.heard_at = link.clock()
-        elif not seat.mismatch:
+        elif seat.session or version == greeting.VERSION:  # another version may fetch its notice
             raise HTTPException(409)
         match call:
             case fleet_pb2.PullMessagesRequest():

@@ -3,10 +3,9 @@
 import struct
 from collections.abc import Mapping
 
-from fedga_secure.protocol import envelope
+from fedga_secure.protocol.envelope import VERSION as VERSION
 from fedga_secure.protocol.envelope import Packet
 
-VERSION = envelope._VERSION
 SESSION_HEADER = "fedga-session"
 VERSION_HEADER = "fedga-protocol"
 HEARTBEAT = 2.0  # seconds between a site's signs of life

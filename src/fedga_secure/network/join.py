@@ -1,86 +1,153 @@
-"""`fedga join`: one site's side of a federation."""
+"""`fedga.join`: one site's side of a federation."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
 
 from fedga_secure.config.file import Config
-from fedga_secure.errors import (
-    CorruptionError,
-    MismatchError,
-)
+from fedga_secure.errors import ConfigError
+from fedga_secure.genome.layout import Layout
 from fedga_secure.genome.model import Genome
+from fedga_secure.genome.shelf import Shelf
 from fedga_secure.keys.folder import KeyFolder
-from fedga_secure.keys.identity import Identity
 from fedga_secure.keys.roster import Roster
 from fedga_secure.keys.run_key import Vault
 from fedga_secure.learning import models
+from fedga_secure.learning.objective import Loss, Metric
+from fedga_secure.learning.samples import Collate
+from fedga_secure.legacy import run_key as legacy
+from fedga_secure.network import party
+from fedga_secure.network.keeper import Keeper, SiteResult
 from fedga_secure.network.line import Line
+from fedga_secure.network.member import Member, SiteRound
 from fedga_secure.network.node import Dialer
 from fedga_secure.network.site_folder import SiteFolder
-from fedga_secure.protocol.envelope import Agreement, Envelope, Packet
+from fedga_secure.protocol.agreement import Agreement
 from fedga_secure.protocol.messages import MAX_ATTACHMENTS
-from fedga_secure.protocol.participant import Outcome, Participant, Site
+from fedga_secure.protocol.site.journal import Journal
+from fedga_secure.protocol.site.participant import Participant
+from fedga_secure.protocol.site.workspace import Workspace
 from fedga_secure.runtime import advice
 from fedga_secure.runtime.config_job import from_config
 from fedga_secure.runtime.coordinator import log
-from fedga_secure.runtime.local import describe, store_model
-from fedga_secure.schemes.engine import Form
-from fedga_secure.schemes.wire import model_size
+from fedga_secure.runtime.folder import fresh_path
+from fedga_secure.runtime.job import Job, from_datasets
+from fedga_secure.schemes.packing import Packing
+from fedga_secure.schemes.wire import Form, model_size
 
-_POOLED_LIMIT = 256 << 20  # bytes of statistics: far above the widest table's
+_TALLIES_LIMIT = 256 << 20  # bytes of statistics: far above the widest table's
 
 
-class Member:
-    def __init__(self, config: Config, identity: Identity, keys: KeyFolder, out: Path) -> None:
-        self._config, self._identity, self._out = config, identity, out
-        self._folder = SiteFolder(out)
-        agreement = Agreement(config, Roster.from_section(config.roster))
-        self._job = job = from_config(config, identity.name)
-        self._model = models.to_device(job.build(), config.device)
-        genome = Genome(self._model)
-        genome.check(config.max_weight)
-        self._limit = max(
-            _POOLED_LIMIT,
-            MAX_ATTACHMENTS * model_size(config.scheme, Form.CHILD, genome.layout),
-        )
-        self._vault = Vault(keys, identity.name, identity.passphrase_for("run keys"))
-        site = Site(self._model, job.build, self._vault, self._folder.spool)
-        self._participant = Participant(identity, agreement, job.learners[identity.name], site)
-        self._fatal: Exception | None = None
-        self._metrics: dict[str, float] | None = None
-        self.warnings, self.notes = advice.warnings(config, genome.layout), job.notes
+def join(
+    config: party.ConfigSource,
+    model: nn.Module | None = None,
+    data: Any = None,
+    *,
+    validation: Any = None,
+    test: Any = None,
+    loss: Loss | None = None,
+    metric: Metric | None = None,
+    collate_fn: Collate | None = None,
+    device: str | torch.device | None = None,
+    on_round: Callable[[SiteRound], object] | None = None,
+    on_ready: Callable[[Job], object] | None = None,
+    name: str | None = None,
+    out: str | Path | None = None,
+    keys: str | Path = "keys",
+    passphrase: str | None = None,
+    wait: float = 600,
+    start_from: str | Path | None = None,
+    resume: bool = False,
+    pool_again: bool = False,
+    **settings: Any,
+) -> SiteResult:
+    """Train a copy of `model` on this site's `data`, a dataset or a `Learner`, with the others.
 
-    def run(self, wait: float, on_answer: Callable[[Envelope], object]) -> dict[str, float]:
-        """Take part until the model is stored, and return its test metrics on this site's data.
+    Without a model, the config describes it, and `data` is the path of the site's file. `settings`
+    are those of `fedga.train`, and every party must give the same. See docs/deployment.md.
+    """
+    config, own = party.agreed(config, settings), KeyFolder(Path(keys))
+    address, roster = party.address_in(config), config.roster.participants
+    name = name or party.own_name(own, config, roster.values(), "a participant")
+    given = {"test": test, "loss": loss, "metric": metric, "collate_fn": collate_fn}
+    given["validation"] = None if validation is None else {name: validation}
+    if model is None:
+        config = _with_own_file(config, name, data, given)
+    elif data is None:
+        raise ConfigError("join needs this site's data: a dataset or a Learner")
+    agreement = Agreement(config, Roster.from_section(config.roster))
+    folder = SiteFolder(Path(out or fresh_path(f"{name}-")))
+    identity = own.load(name, passphrase or "")
+    trusted = config.network.certificate and config.locate(config.network.certificate)
+    dialer, token = Dialer(address, trusted, identity), identity.passphrase_for("run keys")
 
-        `wait` is how many seconds to keep trying while the server cannot be reached.
-        """
-        network = self._config.network
-        assert network.address
-        trusted = self._config.locate(network.certificate) if network.certificate else None
-        dialer = Dialer(network.address, trusted, self._identity)
+    with own.in_use(name):
+        old = legacy.find(own, name, token) if resume else None
+        earlier = Path(start_from) if start_from else None
+        if model is None:
+            sums = old.pooled if old else None
+            job = from_config(config, name, start_from=earlier, version_1_sums=sums)
+        else:
+            job = from_datasets(partial(models.clone, model), config, {name: data}, **given)
+            job = job.starting_from(earlier) if earlier else job
+        working, layout = _prepared(job, config, device)
+        log.info("Joining %s as %s", address, name)
+        if on_ready:
+            on_ready(job)
 
-        def answer(packet: Packet) -> Packet:
-            answer = self._participant.answer(packet)
-            if outcome := self._participant.outcome:
-                self._store(outcome)
-                self._vault.forget(answer.reply.run)
-            if isinstance(answer.error, MismatchError | CorruptionError):
-                self._fatal = answer.error
-            elif answer.error:
-                log.warning("Sitting this round out: %s", describe(answer.error))
-            on_answer(answer.reply)
-            return answer.packet
+        with folder.claim():
+            vault, journal = Vault(own, name, token), Journal(own.file(name, "journal"))
+            workspace = Workspace(
+                working,
+                job.build,
+                vault,
+                folder.spool,
+                Shelf(folder.spool),
+                job.start,
+                old_key=old.key if old else None,
+                pool_again=pool_again,
+            )
+            participant = Participant(identity, agreement, job.learners[name], workspace, journal)
+            keeper = Keeper(folder, name, config, agreement, job, working, journal)
+            member = Member(participant, keeper, wait, on_round)
+            result = member.take_part(Line(dialer, member, folder.spool, _limit(agreement, layout)))
+            if member.run and member.is_closed():
+                vault.forget(member.run)
+                if old:
+                    old.path.unlink()
+                folder.close()
+    return result
 
-        with self._folder.claim():
-            line = Line(dialer, self._folder.spool, self._limit, wait)
-            line.attend(answer, lambda: self._metrics is not None or self._fatal is not None)
-        if self._fatal:
-            raise self._fatal
-        return self._metrics or {}
 
-    def _store(self, outcome: Outcome) -> None:
-        if outcome.pick.blob.digest != outcome.model.blob.digest:
-            models.save(outcome.release(outcome.pick, self._model), self._out / "pick.safetensors")
-        store_model(self._job, outcome.release(outcome.model, self._model), self._out)
-        self._metrics = self._job.metrics(self._model)
+def _with_own_file(config: Config, name: str, data: Any, given: dict[str, Any]) -> Config:
+    if needless := [argument for argument, value in given.items() if value is not None]:
+        raise ConfigError(f"{needless[0]} goes with a model of your own, and none was given")
+    if not isinstance(data, str | Path | None):
+        raise ConfigError("without a model, data is the path of this site's file")
+    return config.at_site(name, Path(data) if data else None)
+
+
+def _prepared(
+    job: Job, config: Config, device: str | torch.device | None
+) -> tuple[nn.Module, Layout]:
+    """The model to train, once all that can be checked before round 1 has been."""
+    model = job.build()
+    genome = Genome(model)
+    genome.check(config.max_weight)
+    job.rehearse(model := models.to_device(model, device or config.device), saving=True)
+    for note in job.notes:
+        log.info(note)
+    for warning in advice.warnings(config, genome.layout):
+        log.warning(warning)
+    return model, genome.layout
+
+
+def _limit(agreement: Agreement, layout: Layout) -> int:
+    """The most bytes that an honest server attaches to one request."""
+    packing = Packing.in_run(layout, agreement.capacity)
+    largest = max(model_size(agreement.settings.scheme, form, packing) for form in Form)
+    return _TALLIES_LIMIT + MAX_ATTACHMENTS * largest

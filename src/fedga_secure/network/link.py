@@ -35,6 +35,7 @@ class Delivery:
     login: int  # which of the seat's logins it was meant for
     limit: int  # bytes that the reply may attach
     packer: Packer
+    first_asked: str | None  # the `join` that held the seat when this request first went out
     earlier_uploads: int
     session: str | None = None  # of the reply's upload; only its sender knows it
     unpacker: Unpacker | None = None
@@ -71,7 +72,8 @@ class Link(InMemoryLinkState):
         seat, packer = self.seats[name], Packer()
         tree = packer.pack(packet)
         uploads = before.earlier_uploads + bool(before.session) if before else 0
-        delivery = Delivery(tree.object_id, seat.logins, limit, packer, uploads)
+        first_asked = before.first_asked if before else seat.session
+        delivery = Delivery(tree.object_id, seat.logins, limit, packer, first_asked, uploads)
         if uploads >= _MOST_UPLOADS:
             delivery.failure = RefusedError(f"its reply broke off {uploads} times")
         metadata = Metadata(

@@ -34,7 +34,7 @@ class Seat:
     session: str | None = None  # the holder: a random name that a `join` keeps while it runs
     heard_at: float = 0.0
     logins: int = 0
-    mismatch: str | None = None  # why its latest caller got only the version notice
+    excuse: str | None = None  # why its latest caller cannot take part
     mail: asyncio.Event = field(default_factory=asyncio.Event)  # wakes a call for messages
 
     def _heard_within(self, seconds: float) -> bool:
@@ -54,5 +54,5 @@ class Seat:
         return True
 
     def take(self, session: str) -> None:
-        self.session, self.heard_at, self.mismatch = session, self.clock(), None
+        self.session, self.heard_at, self.excuse = session, self.clock(), None
         self.logins += 1

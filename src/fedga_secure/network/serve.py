@@ -1,59 +1,101 @@
-"""`fedga serve`: the coordinator's side of a federation."""
+"""`fedga.serve`: the coordinator's side of a federation."""
 
-import ssl
+import os
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from fedga_secure.config.file import Config
-from fedga_secure.keys.identity import Identity
+from fedga_secure.errors import ConfigError
+from fedga_secure.evolution.population import Crossover, Mutate, Selection
+from fedga_secure.evolution.strategies import strategy_for
+from fedga_secure.keys.folder import KeyFolder
 from fedga_secure.keys.roster import Roster
+from fedga_secure.keys.tls import server_context
+from fedga_secure.lockbox import PASSPHRASE_VARIABLE
+from fedga_secure.network import party
 from fedga_secure.network.fleet import Fleet
 from fedga_secure.network.link import Link
 from fedga_secure.network.listener import Endpoint, listening
 from fedga_secure.network.transport import FlowerTransport
-from fedga_secure.protocol.envelope import Agreement
+from fedga_secure.protocol.agreement import Agreement
 from fedga_secure.protocol.records import RoundRecord
-from fedga_secure.protocol.server import Server
+from fedga_secure.protocol.server.run import Server
 from fedga_secure.report.summary import Summary
+from fedga_secure.report.tensorboard import tracking
 from fedga_secure.runtime import advice
-from fedga_secure.runtime.coordinator import coordinate, summarise
-from fedga_secure.runtime.folder import RunFolder
+from fedga_secure.runtime.coordinator import coordinate, log, summarise
+from fedga_secure.runtime.folder import RunFolder, fresh_path
+
+
+@dataclass(frozen=True)
+class ServerResult:
+    """A server never has a readable model."""
+
+    history: list[RoundRecord] = field(repr=False)
+    summary: Summary
+    folder: Path
 
 
 def serve(
-    config: Config,
-    identity: Identity,
-    endpoint: Endpoint,
-    tls: ssl.SSLContext,
-    out: Path,
-    resume: bool,
-    on_round: Callable[[RoundRecord], object],
-    on_wait: Callable[[str, list[str]], object],
-) -> Summary:
-    start, folder = time.perf_counter(), RunFolder(out)
+    config: party.ConfigSource,
+    *,
+    selection: Selection | None = None,
+    crossover: Crossover | None = None,
+    mutation: Mutate | None = None,
+    on_round: Callable[[RoundRecord], object] | None = None,
+    on_wait: Callable[[str, list[str]], object] | None = None,
+    tensorboard: str | Path | None = None,
+    out: str | Path | None = None,
+    resume: bool = False,
+    keys: str | Path = "keys",
+    passphrase: str | None = None,
+    listen: str | None = None,
+    certificate: str | Path | None = None,
+    tls_key: str | Path | None = None,
+    **settings: Any,
+) -> ServerResult:
+    """Coordinate the federation in `config`, a TOML file with the roster and the address.
+
+    `settings` are those of `fedga.train`, such as `rounds` and `training`. They replace the file's,
+    and every party must give the same. See docs/deployment.md.
+    """
+    start, config = time.perf_counter(), party.agreed(config, settings)
+    if resume and out is None:
+        raise ConfigError("resume needs the run's folder as out")
+    endpoint = Endpoint.choose(party.address_in(config), listen)
     agreement = Agreement(config, Roster.from_section(config.roster))
-    with folder.open(resume) as state:
-        server = Server(identity, agreement, state, spool=folder.spool)
+    strategy = strategy_for(config, selection=selection, crossover=crossover, mutation=mutation)
+    folder, own = RunFolder(Path(out or fresh_path("server-"))), KeyFolder(Path(keys))
+    name = party.own_name(own, config, [config.roster.server], "the server")
+    identity = own.load(name, secret := passphrase or os.environ.get(PASSPHRASE_VARIABLE, ""))
+    pair = Path(certificate or own.certificate), Path(tls_key or own.tls_key(name))
+    tls = server_context(*pair, secret)
+    notes = advice.notes(config, len(config.roster.participants))
+
+    with folder.open(resume) as state, tracking(tensorboard, on_round) as on_round:
+        server = Server(identity, agreement, state, strategy, folder.spool)
         link = Link(agreement.roster, folder.spool)
-        transport = FlowerTransport(link, config, on_wait)
 
         def save(record: RoundRecord | None) -> None:
             folder.save(server.state, record)
-            if record:
+            if record and on_round:
                 on_round(record)
 
         with listening(Fleet(link), endpoint, tls):
-            coordinate(server, transport, save)
-        progress, history = server.state.progress, folder.history()
+            log.info("Serving on %s; output in %s", endpoint, folder.path)
+            for warning in advice.warnings(config):
+                log.warning(warning)
+            coordinate(server, FlowerTransport(link, config.deadline, on_wait), save)
+        history, missing = folder.history(), server.state.progress.undelivered
         summary = summarise(server, history, time.perf_counter() - start)
-        summary.notes = advice.notes(config, len(agreement.roster.participants))
-        if missing := sorted(progress.members.keys() - progress.delivered):
-            save(None)
+        summary.notes = notes
+        if missing:
             summary.notes.append(
                 f"Not yet delivered to {', '.join(missing)}; serve with --resume once they return."
             )
-        folder.publish(summary, history)
+        folder.publish(server, summary, history)
         if not missing:
             folder.finish()
-    return summary
+    return ServerResult(history, summary, folder.path)

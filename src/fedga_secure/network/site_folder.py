@@ -4,20 +4,44 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 from filelock import FileLock, Timeout
 
+from fedga_secure.data import remembered
 from fedga_secure.errors import ConfigError
-from fedga_secure.storage import writing
+from fedga_secure.records import Record, parse
+from fedga_secure.runtime.folder import RESULTS
+from fedga_secure.storage import read_file, write_file, writing
 
-_RESULTS = ("model.safetensors", "pick.safetensors", "preprocessing.json")
+PICK = "pick.safetensors"
+
+
+class Receipt(Record):
+    """Until a run is closed: its results in this folder are ours, and a better one may follow."""
+
+    version: Literal[1] = 1
+    run: str
+    model: str | None = None  # the digest of the ciphertext that the stored model came from
 
 
 class SiteFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.spool = path, path / ".fedga-spool"
-        if taken := [name for name in _RESULTS if (path / name).exists()]:
-            raise ConfigError(f"{path} already holds a {taken[0]}; choose another folder")
+        self._receipt_file = file = path / ".fedga-receipt.json"
+        self.receipt: Receipt | None = None
+        if file.exists():
+            self.receipt = parse(Receipt, read_file(file, "the receipt"), str(file))
+        self._check_vacant()
+
+    def _check_vacant(self) -> None:
+        taken = [name for name in (*RESULTS, PICK, remembered.FILE) if (self.path / name).exists()]
+        if taken and not self.receipt:
+            raise ConfigError(f"{self.path} already holds a {taken[0]}; choose another folder")
+
+    def check_run(self, run: str) -> None:
+        if self.receipt and self.receipt.run != run:
+            raise ConfigError(f"{self.path} holds another run's model; choose another folder")
 
     @contextmanager
     def claim(self) -> Iterator[None]:
@@ -32,3 +56,11 @@ class SiteFolder:
                 yield
         finally:
             shutil.rmtree(self.spool, ignore_errors=True)
+
+    def note(self, receipt: Receipt) -> None:
+        self._check_vacant()
+        write_file(self._receipt_file, receipt.model_dump_json())
+        self.receipt = receipt
+
+    def close(self) -> None:
+        self._receipt_file.unlink(missing_ok=True)

@@ -4,66 +4,78 @@ from collections.abc import Callable, Iterator
 
 from fedga_secure.errors import RefusedError
 from fedga_secure.network.link import Delivery, Link
+from fedga_secure.protocol import messages as m
 from fedga_secure.protocol.envelope import Packet
-from fedga_secure.protocol.inbox import Inbox
-from fedga_secure.protocol.messages import Finish, Invite, Train, Upload
-from fedga_secure.settings.run import Settings
+from fedga_secure.protocol.exchanges import Wait
+from fedga_secure.protocol.server.inbox import Inbox
+from fedga_secure.runtime.coordinator import log
 
 DEFAULT_DEADLINE = 3600.0
 _RECONNECTING = 30.0  # seconds that sites get to come back after the server starts, and at the end
+_MISFITS: set[m.Problem] = {"settings", "architecture", "start", "data", "founders"}
 
 
 class FlowerTransport:
     def __init__(
-        self, link: Link, settings: Settings, on_wait: Callable[[str, list[str]], object]
+        self, link: Link, deadline: float | None, on_wait: Callable[[str, list[str]], object] | None
     ) -> None:
-        self._link, self._settings, self._on_wait = link, settings, on_wait
+        self._link, self._deadline, self._on_wait = link, deadline or DEFAULT_DEADLINE, on_wait
 
     def exchange(self, inbox: Inbox) -> Iterator[tuple[str, Packet]]:
-        link, deadline = self._link, self._settings.deadline or DEFAULT_DEADLINE
-        start, waiting, sent = link.clock(), list(inbox.asked), dict[str, Delivery]()
+        seats, sent = self._link.seats, dict[str, Delivery]()
         try:
-            while (elapsed := link.clock() - start) < deadline:
-                link.changed.clear()
-                # Read before the replies are, since a site may reply and leave at once.
-                online = {name for name in waiting if link.seats[name].online}
-                for name in list(waiting):
-                    delivery = sent.get(name)
-                    if delivery and delivery.reply:
-                        waiting.remove(name)
-                        yield name, delivery.reply
-                    elif delivery and isinstance(delivery.failure, RefusedError):
-                        waiting.remove(name)
-                        inbox.refused[name] = f"refused: {delivery.failure}"
-                    elif delivery and delivery.failure:
-                        raise delivery.failure
-                    elif name in online and not self._is_current(name, delivery):
-                        packet = inbox.asked[name].packet
-                        sent[name] = link.send(name, packet, inbox.payload_limit(name), delivery)
-                awaited = [n for n in waiting if n in online or self._is_needed(n, inbox, elapsed)]
-                if not awaited:
-                    break
-                if elapsed > 1:
-                    self._on_wait(inbox.asked[awaited[0]].envelope.body.kind, awaited)
-                link.changed.wait(0.25)
+            yield from self._replies(inbox, sent)
         finally:
             for name in sent:
-                link.withdraw(name)
-        for name in waiting:
-            if mismatch := link.seats[name].mismatch:
-                inbox.refused[name] = mismatch
+                self._link.withdraw(name)
+        inbox.restarted |= {n for n in sent if seats[n].session not in (None, sent[n].first_asked)}
+        for name in inbox.asked.keys() - inbox.received.keys():
+            if excuse := seats[name].excuse:
+                inbox.refused[name] = excuse
+
+    def _replies(self, inbox: Inbox, sent: dict[str, Delivery]) -> Iterator[tuple[str, Packet]]:
+        link = self._link
+        start, waiting = link.clock(), list(inbox.asked)
+        while (elapsed := link.clock() - start) < self._deadline:
+            link.changed.clear()
+            # Read before the replies are, since a site may reply and leave at once.
+            online = {name for name in waiting if link.seats[name].online}
+            for name in list(waiting):
+                delivery = sent.get(name)
+                if delivery and delivery.reply:
+                    waiting.remove(name)
+                    yield name, delivery.reply
+                    self._note_misfit(inbox, name)
+                elif delivery and isinstance(delivery.failure, RefusedError):
+                    waiting.remove(name)
+                    inbox.refused[name] = f"refused: {delivery.failure}"
+                elif delivery and delivery.failure:
+                    raise delivery.failure
+                elif name in online and not self._is_current(name, delivery):
+                    packet = inbox.asked[name].packet
+                    sent[name] = link.send(name, packet, inbox.payload_limit(name), delivery)
+            awaited = [
+                n for n in waiting if n in online or self._is_needed(n, inbox.wait(n), elapsed)
+            ]
+            if not awaited:
+                return
+            if self._on_wait and elapsed > 1:
+                self._on_wait(inbox.asked[awaited[0]].exchange.doing, awaited)
+            link.changed.wait(0.25)
+
+    def _note_misfit(self, inbox: Inbox, name: str) -> None:
+        """Such a site leaves. Until it is back, this and not its silence is why it is absent."""
+        reply = inbox.received[name].body if name in inbox.received else None
+        if isinstance(reply, m.Decline) and reply.problem in _MISFITS:
+            self._link.seats[name].excuse = excuse = m.PROBLEMS[reply.problem]
+            log.warning("%s cannot take part: %s.", name, excuse)
 
     def _is_current(self, name: str, delivery: Delivery | None) -> bool:
         """A site that has logged in anew gets its request again."""
         return delivery is not None and delivery.login == self._link.seats[name].logins
 
-    def _is_needed(self, name: str, inbox: Inbox, elapsed: float) -> bool:
+    def _is_needed(self, name: str, wait: Wait, elapsed: float) -> bool:
         """Whether to wait for a site that is offline. Mostly it holds nobody up."""
-        request = inbox.asked[name].envelope
-        if isinstance(request.body, Invite):
-            return request.round == 0  # the run starts with everyone
-        if isinstance(request.body, Train) and len(inbox.replies(Upload)) < self._settings.fewest:
+        if wait is Wait.ALWAYS or (wait is Wait.BRIEFLY and elapsed < _RECONNECTING):
             return True
-        if isinstance(request.body, Finish):
-            return elapsed < _RECONNECTING
         return not self._link.seats[name].logins and self._link.clock() < _RECONNECTING

@@ -19,6 +19,8 @@ from fedga_secure.schemes.server_key import ServerKey
 from fedga_secure.schemes.wire import EncryptedModel
 from fedga_secure.storage import Blob
 
+_TRIES = 3  # at an exchange during which sites restart
+
 
 @dataclass(frozen=True)
 class Save:
@@ -62,6 +64,14 @@ class Caller:
         self, *calls: Call, round: int | None = None, upload: Packing | None = None
     ) -> Steps[Inbox]:
         """One exchange, of the given round or else outside the rounds."""
+        for _ in range(_TRIES):
+            if not (inbox := (yield from self._ask_once(calls, round, upload))).is_spoilt:
+                break
+        return inbox
+
+    def _ask_once(
+        self, calls: Sequence[Call], round: int | None, upload: Packing | None
+    ) -> Steps[Inbox]:
         progress, exchange = self.progress, next(self._exchanges)
         asked: dict[str, Question] = {}
         for names, body, models in calls:
@@ -82,7 +92,7 @@ class Caller:
         if asked:
             yield inbox
 
-        for name in inbox.failures():
+        for name in inbox.failures().keys() | inbox.restarted:
             del self._held[name]
         progress.members -= set(inbox.declined("no_key"))  # invited again, like any newcomer
         if not round:

@@ -49,6 +49,7 @@ class Inbox:
         self.asked = asked
         self.received: dict[str, Received] = {}
         self.refused: dict[str, str] = {}  # each sender's latest refusal
+        self.restarted: set[str] = set()  # since they were asked; the transport knows
 
     def replies(self, kind: type[B]) -> dict[str, B]:
         """In the order of asking, so that the order of arrival does not matter."""
@@ -79,6 +80,11 @@ class Inbox:
             return question.exchange.wait
         fewest = self._agreement.settings.fewest if isinstance(body, m.Train) else 1
         return Wait.ALWAYS if len(self.replies(m.Scored)) < fewest else Wait.NOT
+
+    @property
+    def is_spoilt(self) -> bool:
+        """A site worth waiting for has restarted. Its ticket is gone, and it refuses a replay."""
+        return any(self.wait(name) is not Wait.NOT for name in self.restarted)
 
     def payload_limit(self, name: str) -> int:
         """The size of the model, if any, that a reply may carry; known before a byte arrives."""

@@ -1,0 +1,36 @@
+"""What `serve` and `join` both begin with: the agreed config, and the party's own identity."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from fedga_secure.config.file import Config, load_config
+from fedga_secure.errors import ConfigError, KeyFileError
+from fedga_secure.keys.folder import KeyFolder
+
+ConfigSource = str | Path | Config
+
+
+def agreed(source: ConfigSource, settings: dict[str, Any]) -> Config:
+    """The config, with `settings` in place of its own."""
+    config = source if isinstance(source, Config) else load_config(Path(source), {})
+    return config.changed(**{name: value for name, value in settings.items() if value is not None})
+
+
+def address_in(config: Config) -> str:
+    if not config.network.address:
+        raise ConfigError('the config needs the server\'s address: [network] address = "host:port"')
+    return config.network.address
+
+
+def own_name(folder: KeyFolder, config: Config, keys: Iterable[str | None], role: str) -> str:
+    """Of the one identity in the folder that has one of these public keys."""
+    held, wanted = {name: folder.public(name).text for name in folder.names()}, set(keys)
+    names = [name for name, text in held.items() if text in wanted]
+    if len(names) > 1:
+        raise KeyFileError(f"{folder.path} holds {', '.join(names)}; choose one with --name")
+    if names:
+        return names[0]
+    if revoked := [name for name, text in held.items() if text in config.roster.revoked]:
+        raise KeyFileError(f"the identity {revoked[0]!r} has been revoked")
+    raise KeyFileError(f"no identity in {folder.path} is in the roster as {role}")
