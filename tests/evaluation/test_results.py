@@ -20,7 +20,7 @@ from fedga_secure.evaluation.judge import Evidence, judge, judge_alone, judge_ea
 from fedga_secure.evaluation.predictions import People, Predictions
 from fedga_secure.evaluation.results import Task
 from fedga_secure.evaluation.sums import add_up, advance
-from fedga_secure.protocol.tallies import MAX_STAGES, Tally
+from fedga_secure.protocol.tallies import MAX_EVALUATION_STAGES, Tally
 
 simulated = runpy.run_path(str(ROOT / "benchmarks" / "intervals.py"))
 CASES, TWO = simulated["CASES"], simulated["TWO"]
@@ -115,7 +115,7 @@ def test_regression_matches_scikit_learn_in_any_unit(centre, scale):
             "RMSE": metrics.root_mean_squared_error(rows.truth, rows.predicted),
             "MAE": metrics.mean_absolute_error(rows.truth, rows.predicted),
         },
-        rel=1e-5,
+        rel=5e-5,
         abs=0,
     )
 
@@ -139,7 +139,7 @@ def test_the_federations_c_index_pairs_rows_within_each_site():
     weights = [site["pairs"] for site in own]
     assert (together["pairs"], together["events"]) == (sum(weights), rows.events.sum())
     assert together["C-index"] == pytest.approx(
-        np.average([site["C-index"] for site in own], weights=weights), abs=1e-5
+        np.average([site["C-index"] for site in own], weights=weights), abs=2e-5
     )
 
 
@@ -149,13 +149,13 @@ def test_sums_over_sites_give_the_figures_of_all_rows(case):
     empty = rows.take(np.arange(0))
     sites = [Evidence(part) for part in [*shared_out(rows), empty]]
     results, sizes = by_tallies(task, sites)
-    assert results.flat() == pytest.approx(add_up(judge(task, s) for s in sites).flat(), abs=1e-5)
+    assert results.flat() == pytest.approx(add_up(judge(task, s) for s in sites).flat(), abs=1e-4)
     exact = judge_alone(task, Evidence(rows))
     assert (results.counts, results.confusion) == (exact.counts, exact.confusion)
-    for name, value in values(exact).items():
-        slack = {"AUROC": 0.004, "PR-AUC": 0.025}.get(name, 1e-5)
-        assert values(results)[name] == pytest.approx(value, abs=slack)
-    assert len(sizes) <= MAX_STAGES
+    for name, each in exact.estimates.items():
+        slack = {"AUROC": 0.004, "PR-AUC": (each.high - each.low) / 5}.get(name, 1e-4)
+        assert values(results)[name] == pytest.approx(each.value, abs=slack)
+    assert len(sizes) <= MAX_EVALUATION_STAGES
 
 
 def test_a_sites_real_sums_are_blurred_and_its_counts_are_not():
@@ -163,7 +163,7 @@ def test_a_sites_real_sums_are_blurred_and_its_counts_are_not():
         return (yield [np.array([1 / 3, 7.0])])
 
     first, second = (advance(sums(), [advance(sums(), []).numbers])[0] for _ in range(2))
-    assert first[0] != second[0] == pytest.approx(1 / 3, rel=2e-7)
+    assert first[0] != second[0] == pytest.approx(1 / 3, rel=2e-5)
     assert first[1] == second[1] == 7
 
 
@@ -179,8 +179,8 @@ def test_the_c_index_matches_torchsurv():
 def test_tallies_stay_small_however_many_rows():
     _, rows = drawn("two classes, 250 people", 100_000)
     _, sizes = by_tallies(UNDECIDED, [Evidence(part, part) for part in shared_out(rows)])
-    assert len(sizes) == MAX_STAGES
-    assert 9 * sum(sizes) < 50_000
+    assert len(sizes) == MAX_EVALUATION_STAGES
+    assert 9 * sum(sizes) < 25_000
 
 
 def test_a_model_that_barely_moves_from_one_half_is_still_ranked():
@@ -229,8 +229,27 @@ def test_one_extreme_person_with_many_rows_gets_no_point_or_band_of_their_own():
     predicted, owners = np.where(theirs, 50, rows.predicted), np.where(theirs, 0, np.arange(500))
     results = judge_alone(task, Evidence(Predictions(rows.truth, predicted, owners)))
     assert results.points[-1].rows >= 100 + 9
-    bands = add_up([pooled_bands(predicted, People(500, owners), 5)])
+    bands = add_up([pooled_bands(predicted, People(500, owners), 5, alone=True)])
     assert min(len(set(owners[bands.of == band])) for band in range(len(bands.starts))) >= 5
+
+
+@pytest.mark.parametrize("sizes", [(100, 100, 100), (270, 20, 10), (294, 3, 3)])
+def test_a_site_that_subtracts_its_own_counts_still_sees_several_people_in_each_band(sizes):
+    scores = np.random.default_rng(0).normal(size=300)
+    sites = np.split(scores, np.cumsum(sizes)[:-1])
+    bands = add_up(pooled_bands(own, People(len(own)), 5, alone=False) for own in sites)
+    counts = np.array([np.histogram(own, [*bands.starts, np.inf])[0] for own in sites])
+    assert (counts.sum(0) - counts).min() >= 5
+    assert len(bands.starts) >= (300 - max(sizes)) // 12
+
+
+@pytest.mark.parametrize("sizes", [(46, 2, 2), (25, 25, 0), (50, 0, 0)])
+def test_sums_that_would_tell_of_a_few_people_or_one_site_are_never_made(sizes):
+    _, rows = drawn("two classes, 50 people")
+    parts = [rows.take(at) for at in np.split(np.arange(50), np.cumsum(sizes)[:-1])]
+    results, sent = by_tallies(UNDECIDED, [Evidence(part, part) for part in parts])
+    assert (results.flat(), results.threshold) == ({"rows": 50, "people": 50}, 0.5)
+    assert sent == [5, 5]
 
 
 def test_a_tiny_sites_results_cannot_be_had_by_subtraction():
@@ -318,7 +337,7 @@ def test_importance_is_the_rise_in_loss_when_a_column_is_shuffled():
         rows = Predictions(predict(x) + random.normal(size=count), predict(x))
         return Evidence(rows, None, shuffle(task, rows, x, "abc", predict, random))
 
-    found = by_tallies(task, [site(0), site(300), site(3000)])[0].importance
+    found = by_tallies(task, [site(0), site(30), site(300), site(3000)])[0].importance
     assert list(found) == ["c", "a", "b"]
     for name, slope in {"a": 0.5, "b": 0, "c": 1}.items():
         assert found[name].low - 1e-9 <= 2 * slope**2 <= found[name].high + 1e-9

@@ -5,6 +5,7 @@ only by band. A fine count by outcome would let a site that knows someone's inpu
 person's outcome up.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedga_secure.evaluation.predictions import People
-from fedga_secure.evaluation.sums import Summing
+from fedga_secure.evaluation.results import FEWEST
+from fedga_secure.evaluation.sums import BLUR, Summing
 from fedga_secure.recipe import Floats
 
 CELLS = 512
 _REACH = 4.0  # asinh of 27 standard deviations: cells are finest near the mean
-_PERSON = 1 << 16  # in fixed point
+_PERSON = 1 << 12  # in fixed point
 
 
 @dataclass(frozen=True)
@@ -51,24 +53,52 @@ def runs(people: Floats, fewest: float, most: int) -> NDArray[np.intp]:
 
 
 def pooled_bands(
-    scores: Floats, people: People, fewest: int, most: int = CELLS, cells: int = CELLS
+    scores: Floats,
+    people: People,
+    fewest: int,
+    most: int = CELLS,
+    *,
+    alone: bool,
+    cells: int = CELLS,
 ) -> Summing[Bands]:
-    """In two stages: where the scores lie, and how many lie in each cell."""
-    (moments,) = yield [np.array([len(scores), scores.sum(), scores @ scores])]
-    mean, mean_square = moments[1:] / max(1, moments[0])
-    spread = max(mean_square - mean**2, 1e-12) ** 0.5
-    edges = mean + spread * np.sinh(np.linspace(-_REACH, _REACH, cells))
-    edges[0] = -np.inf
+    """In three stages: where the scores lie, how many lie in each cell, and which bands to join."""
+    edges = yield from _grid(scores, cells)
     cell = np.searchsorted(edges, scores, side="right") - 1
-    (counted,) = yield [(np.bincount(cell, people.shares, cells) * _PERSON).astype(np.int64)]
+    own = (np.bincount(cell, people.shares, cells) * _PERSON).astype(np.int64)
+    (counted,) = yield [own]
 
     in_cell = counted / _PERSON
-    starts = runs(in_cell, fewest, most)
+    if alone:
+        starts = runs(in_cell, fewest, most)
+    else:
+        starts = yield from _hiding(runs(in_cell, max(fewest, 2 * FEWEST), most), counted - own)
     in_band, band = np.add.reduceat(in_cell, starts), np.searchsorted(starts, cell, "right") - 1
     before = np.cumsum(in_cell) - in_cell
     size = in_band[band].clip(1 / _PERSON)
     lower = (before[cell] - before[starts[band]]) / size
     return Bands(edges[starts], in_band, band, lower, in_cell[cell] / size)
+
+
+def _grid(scores: Floats, cells: int) -> Summing[Floats]:
+    """Each cell's lower edge. Round numbers place them, so that a repeated run has the same."""
+    (moments,) = yield [np.array([len(scores), scores.sum(), scores @ scores])]
+    mean, mean_square = moments[1:] / max(1, moments[0])
+    variance = max(mean_square - mean**2, 10 * BLUR * mean_square, 1e-12)
+    spread = 2 ** (round(math.log2(variance)) / 2)
+    edges: Floats = spread * (round(mean / spread) + np.sinh(np.linspace(-_REACH, _REACH, cells)))
+    edges[0] = -np.inf
+    return edges
+
+
+def _hiding(starts: NDArray[np.intp], elsewhere: NDArray[np.int64]) -> Summing[NDArray[np.intp]]:
+    """Joins bands until each holds FEWEST people besides those of any one site.
+
+    A site says by how much the others fall short of that. Bands of twice FEWEST leave room for only
+    one site to say so, and the sum does not tell which.
+    """
+    wanted = FEWEST * _PERSON
+    (short,) = yield [(wanted - np.add.reduceat(elsewhere, starts)).clip(0)]
+    return starts[runs((wanted - short).clip(0) / _PERSON, FEWEST, len(starts))]
 
 
 def own_bands(scores: Floats, people: People) -> Bands:

@@ -5,13 +5,14 @@ from statistics import fmean
 import numpy as np
 
 from fedga_secure.evaluation.bands import CELLS
+from fedga_secure.evaluation.crowd import crowd_of
 from fedga_secure.evaluation.importance import losses
 from fedga_secure.evaluation.intervals import Ratio, ratio, wilson
 from fedga_secure.evaluation.predictions import Flags, Predictions
 from fedga_secure.evaluation.ranking import ranking
 from fedga_secure.evaluation.results import Estimate, Results, Task
 from fedga_secure.evaluation.sums import Summing, together
-from fedga_secure.evaluation.threshold import choose_threshold
+from fedga_secure.evaluation.threshold import EVEN, choose_threshold
 from fedga_secure.recipe import Floats
 
 MOST_IN_A_MATRIX, MOST_RANKED = 30, 100  # classes; beyond, the tallies would grow too large
@@ -27,7 +28,11 @@ def threshold_for(task: Task, held_out: Predictions | None) -> Summing[float]:
     if task.threshold is not None:
         return task.threshold
     assert held_out is not None
-    return (yield from choose_threshold(*_chances_and_cases(task, held_out), held_out.people))
+    crowd = yield from crowd_of(held_out)
+    if not crowd.enough:
+        return EVEN
+    chances, cases = _chances_and_cases(task, held_out)
+    return (yield from choose_threshold(chances, cases, held_out.people, crowd.alone))
 
 
 def decide(task: Task, rows: Predictions, threshold: float) -> Floats:
@@ -37,27 +42,26 @@ def decide(task: Task, rows: Predictions, threshold: float) -> Floats:
 
 
 def two_classes(
-    task: Task, rows: Predictions, held_out: Predictions | None, alone: bool
+    task: Task, rows: Predictions, threshold: Summing[float], alone: bool
 ) -> Summing[Results]:
     found = yield from together(
         {
-            "decisions": _decisions(task, rows, held_out),
+            "decisions": _decisions(task, rows, threshold),
             "ranking": ranking(*_chances_and_cases(task, rows), rows.people, alone=alone),
             "Brier": ratio(rows.people, *losses(task, rows)),
         }
     )
     results: Results = found["decisions"]
-    if found["Brier"]:
-        ranked, shares = found["ranking"], results.estimates
-        headline = {"accuracy": shares.pop("accuracy")}
-        results.estimates = headline | ranked.estimates | shares | _brier(task, found["Brier"])
-        results.roc = {str(task.positive): ranked.roc} if ranked.roc else {}
-        results.points = ranked.calibration
+    ranked, shares = found["ranking"], results.estimates
+    headline = {"accuracy": shares.pop("accuracy")}
+    results.estimates = headline | ranked.estimates | shares | _brier(task, found["Brier"])
+    results.roc = {str(task.positive): ranked.roc} if ranked.roc else {}
+    results.points = ranked.calibration
     return results
 
 
-def _decisions(task: Task, rows: Predictions, held_out: Predictions | None) -> Summing[Results]:
-    threshold = yield from threshold_for(task, held_out)
+def _decisions(task: Task, rows: Predictions, choosing: Summing[float]) -> Summing[Results]:
+    threshold = yield from choosing
     chances, cases = _chances_and_cases(task, rows)
     flagged = chances >= threshold
     among = {
@@ -110,8 +114,6 @@ def many_classes(task: Task, rows: Predictions, alone: bool) -> Summing[Results]
             "rankings": together(rankings),
         }
     )
-    if not found["accuracy"]:
-        return Results(counts={})
     recalls = {name: each for name, each in found["recalls"].items() if each}
     ranked = {name: each for name, each in found["rankings"].items() if each.estimates}
     estimates = {"accuracy": found["accuracy"].share()}

@@ -55,6 +55,7 @@ def shuffle(
         return None
     budget = min(_MOST_ROWS, max(50, _WORK // len(columns) ** 2))
     sample = random.permutation(len(rows))[:budget]
+    stands_for = len(rows) / max(1, len(sample))  # so that a large site keeps its weight
     rows, x = rows.take(sample), x[sample]
     before, weights = losses(task, rows)
     rises = dict.fromkeys(columns, np.zeros(0))
@@ -66,8 +67,8 @@ def shuffle(
             losses(task, replace(rows, predicted=predicted))[0]
             for predicted in np.split(predict(copies), repeats)
         ]
-        rises[name] = np.mean(after, axis=0) - before
-    return Shuffled(rises, weights, rows.people)
+        rises[name] = stands_for * (np.mean(after, axis=0) - before)
+    return Shuffled(rises, stands_for * weights, rows.people)
 
 
 def importance(task: Task, shuffled: Shuffled | None) -> Summing[dict[str, Estimate]]:

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
-
 from fedga_secure.evaluation import classification, quantities
+from fedga_secure.evaluation.crowd import crowd_of
 from fedga_secure.evaluation.importance import Shuffled, importance
 from fedga_secure.evaluation.predictions import Predictions
 from fedga_secure.evaluation.results import FEWEST, Results, Task
@@ -21,28 +20,32 @@ class Evidence:
     shuffled: Shuffled | None = None
 
 
-def judge(task: Task, evidence: Evidence, *, alone: bool = False) -> Summing[Results]:
-    """This site's part in the results of all sites, in at most four stages."""
-    rows = evidence.test
+def judge(task: Task, evidence: Evidence) -> Summing[Results]:
+    """This site's part in the results of all sites. Of too few people, only the number is told."""
+    rows, threshold = evidence.test, classification.threshold_for(task, evidence.held_out)
+    crowd = yield from crowd_of(rows)
+    size = {"rows": crowd.rows, "people": crowd.people}
+    if not crowd.enough:
+        return Results(counts=size, threshold=(yield from threshold) if task.positive else None)
     if task.kind == "two classes":
-        figures = classification.two_classes(task, rows, evidence.held_out, alone)
+        figures = classification.two_classes(task, rows, threshold, crowd.alone)
     elif task.kind == "many classes":
-        figures = classification.many_classes(task, rows, alone)
+        figures = classification.many_classes(task, rows, crowd.alone)
     elif task.kind == "regression":
-        figures = quantities.regression(task, rows)
+        figures = quantities.regression(task, rows, crowd.alone)
     else:
-        figures = quantities.survival(rows)
+        figures = quantities.survival(rows, crowd.alone)
     found = yield from together(
-        {"size": _size(rows), "figures": figures, "importance": importance(task, evidence.shuffled)}
+        {"figures": figures, "importance": importance(task, evidence.shuffled)}
     )
     results: Results = found["figures"]
-    results.counts, results.importance = found["size"] | results.counts, found["importance"]
-    return results if results.counts["people"] >= FEWEST else results.withheld()
+    results.counts, results.importance = size | results.counts, found["importance"]
+    return results
 
 
 def judge_alone(task: Task, evidence: Evidence) -> Results:
     """The results of rows that are in one place."""
-    return add_up([judge(task, evidence, alone=True)])
+    return add_up([judge(task, evidence)])
 
 
 def judge_each(task: Task, sites: Mapping[str, Evidence]) -> dict[str, Results]:
@@ -55,8 +58,3 @@ def judge_each(task: Task, sites: Mapping[str, Evidence]) -> dict[str, Results]:
         smallest = min(shown, key=people.__getitem__)
         found[smallest] = found[smallest].withheld()
     return found
-
-
-def _size(rows: Predictions) -> Summing[dict[str, int]]:
-    (counts,) = yield [np.array([len(rows), rows.people.count])]
-    return dict(zip(("rows", "people"), counts.tolist(), strict=True))

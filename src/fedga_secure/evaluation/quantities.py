@@ -8,7 +8,7 @@ from scipy.special import gammaincinv
 from fedga_secure.evaluation.bands import pooled_bands
 from fedga_secure.evaluation.concordance import pairs
 from fedga_secure.evaluation.intervals import bounded, ratio
-from fedga_secure.evaluation.predictions import People, Predictions
+from fedga_secure.evaluation.predictions import Flags, People, Predictions
 from fedga_secure.evaluation.results import FEWEST_IN_A_POINT, Estimate, Point, Results, Task
 from fedga_secure.evaluation.sums import Summing, together
 from fedga_secure.recipe import Floats
@@ -16,7 +16,7 @@ from fedga_secure.recipe import Floats
 _RESIDUAL_POINTS, _RISK_GROUPS = 20, 4
 
 
-def regression(task: Task, rows: Predictions) -> Summing[Results]:
+def regression(task: Task, rows: Predictions, alone: bool) -> Summing[Results]:
     truth, predicted = ((each - task.centre) / task.scale for each in (rows.truth, rows.predicted))
     residuals, people, each_row = truth - predicted, rows.people, np.ones(len(rows))
     found = yield from together(
@@ -24,15 +24,14 @@ def regression(task: Task, rows: Predictions) -> Summing[Results]:
             "unexplained": _unexplained(people, truth, residuals),
             "squared": ratio(people, residuals**2, each_row),
             "absolute": ratio(people, abs(residuals), each_row),
-            "groups": _groups(predicted, people, _RESIDUAL_POINTS, residuals, residuals**2),
+            "groups": _groups(predicted, people, _RESIDUAL_POINTS, alone, residuals, residuals**2),
         }
     )
     estimates = {}
     if found["unexplained"]:
         estimates["R2"] = _mapped(found["unexplained"], lambda share: 1 - share)
-    if found["squared"]:
-        estimates["RMSE"] = _mapped(found["squared"].error(), lambda e: task.scale * e**0.5)
-        estimates["MAE"] = _mapped(found["absolute"].error(), lambda e: task.scale * e)
+    estimates["RMSE"] = _mapped(found["squared"].error(), lambda e: task.scale * e**0.5)
+    estimates["MAE"] = _mapped(found["absolute"].error(), lambda e: task.scale * e)
     points = []
     for count, middle, total, squares in found["groups"]:
         mean = total / count
@@ -56,14 +55,14 @@ def _unexplained(people: People, truth: Floats, residuals: Floats) -> Summing[Es
     return share.error() if share and share.total > 1e-10 * mean.total else None
 
 
-def survival(rows: Predictions) -> Summing[Results]:
+def survival(rows: Predictions, alone: bool) -> Summing[Results]:
     assert rows.events is not None
     people, risks = rows.people, rows.predicted
     found = yield from together(
         {
             "pairs": ratio(people, *pairs(rows.truth, rows.events, risks)),
             "events": ratio(people, rows.events, rows.events),
-            "groups": _groups(risks, people, _RISK_GROUPS, rows.events.astype(float), rows.truth),
+            "groups": _groups(risks, people, _RISK_GROUPS, alone, rows.events, rows.truth),
         }
     )
     right, events = found["pairs"], found["events"]
@@ -91,10 +90,10 @@ def _rate(events: float, time: float) -> Estimate:
 
 
 def _groups(
-    predicted: Floats, people: People, most: int, *values: Floats
+    predicted: Floats, people: People, most: int, alone: bool, *values: Floats | Flags
 ) -> Summing[list[tuple[float, ...]]]:
     """For people with similar predictions: their rows, mean prediction, and sums of `values`."""
-    bands = yield from pooled_bands(predicted, people, FEWEST_IN_A_POINT, most)
+    bands = yield from pooled_bands(predicted, people, FEWEST_IN_A_POINT, most, alone=alone)
     if bands.people.sum() < FEWEST_IN_A_POINT:
         return []
     rows, total, *sums = yield [

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import logit
 
 from fedga_secure.evaluation.bands import CELLS, Bands, own_bands, pooled_bands, runs
@@ -12,7 +13,7 @@ from fedga_secure.evaluation.results import FEWEST, FEWEST_IN_A_POINT, Estimate,
 from fedga_secure.evaluation.sums import Summing
 from fedga_secure.recipe import Floats
 
-_CERTAIN = 1 << 20  # a probability of 1, in fixed point
+_CERTAIN = 1 << 12  # a probability of 1, in fixed point
 _MOST_STEPS, _MOST_POINTS = 200, 10
 
 
@@ -35,10 +36,11 @@ def ranking(
     if alone:
         bands = own_bands(chances, people)
     else:
-        bands = yield from pooled_bands(log_odds(chances), people, FEWEST, cells=cells)
-    expected = np.rint(bands.total(chances) * _CERTAIN).astype(np.int64)
+        bands = yield from pooled_bands(log_odds(chances), people, FEWEST, alone=False, cells=cells)
+    points = runs(bands.people, FEWEST_IN_A_POINT, _MOST_POINTS)
+    expected = np.rint(np.add.reduceat(bands.total(chances), points) * _CERTAIN).astype(np.int64)
     yes, no, expected = yield [bands.count(cases), bands.count(~cases), expected]
-    calibration = _calibration(bands.people, yes, no, expected / _CERTAIN)
+    calibration = _calibration(points, bands, yes, no, expected / _CERTAIN)
     if not (yes.any() and no.any()):
         return Ranking(calibration)
     estimates = yield from _areas(bands, yes, no, cases, people)
@@ -100,12 +102,13 @@ def _roc(people: Floats, yes: Floats, no: Floats) -> list[tuple[float, float]]:
     return [(0, 0), *zip(x.tolist(), y.tolist(), strict=True)]
 
 
-def _calibration(people: Floats, yes: Floats, no: Floats, expected: Floats) -> list[Point]:
-    if people.sum() < FEWEST_IN_A_POINT:
+def _calibration(
+    starts: NDArray[np.intp], bands: Bands, yes: Floats, no: Floats, expected: Floats
+) -> list[Point]:
+    if bands.people.sum() < FEWEST_IN_A_POINT:
         return []
-    starts = runs(people, FEWEST_IN_A_POINT, _MOST_POINTS)
-    columns = (np.add.reduceat(each, starts).tolist() for each in (people, yes + no, yes, expected))
+    columns = (np.add.reduceat(each, starts).tolist() for each in (bands.people, yes + no, yes))
     return [
         Point(rows=rows, predicted=chances / rows, seen=wilson(cases / rows, persons))
-        for persons, rows, cases, chances in zip(*columns, strict=True)
+        for persons, rows, cases, chances in zip(*columns, expected.tolist(), strict=True)
     ]

@@ -20,10 +20,10 @@ K = TypeVar("K")
 Stage = list[NDArray[Any]]
 Summing = Generator[Stage, Stage, T]
 
-_BITS = 20  # in a digit
-_INTEGER_DIGITS, _REAL_DIGITS = 2, 8
-_REAL_ONE, _REAL_LIMIT = 2.0**50, 2.0**109  # reals travel in fixed point
-_BLUR = 1e-7  # relative, and so below the digits that are published
+_BITS = 38  # in a digit: the most that fits two of a ciphertext's values, for up to 15 sites
+_INTEGER_DIGITS, _REAL_DIGITS = 1, 3
+_REAL_ONE, _REAL_LIMIT = 2.0**46, 2.0**67  # reals travel in fixed point
+BLUR = 1e-5  # relative, and so below the digits that a report shows
 
 
 def together(parts: Mapping[K, Summing[Any]]) -> Summing[dict[K, Any]]:
@@ -87,7 +87,7 @@ def _digits(array: NDArray[Any]) -> list[int]:
 def _blurred(reals: NDArray[Any]) -> NDArray[Any]:
     """The last bits of an exact sum could be solved for its parts. Whole counts have none."""
     chance = SystemRandom()
-    noise = np.reshape([chance.uniform(-_BLUR, _BLUR) for _ in reals.flat], reals.shape)
+    noise = np.reshape([chance.uniform(-BLUR, BLUR) for _ in reals.flat], reals.shape)
     return np.where(reals == np.rint(reals), reals, reals * (1 + noise))
 
 

@@ -23,8 +23,8 @@ MISS = 2  # false alarms that one missed case is worth in the F-score
 NEAR = 0.97  # the best score is partly luck, so the move ends where it is nearly reached
 
 
-def choose_threshold(chances: Floats, cases: Flags, people: People) -> Summing[float]:
-    bands = yield from pooled_bands(log_odds(chances), people, FEWEST)
+def choose_threshold(chances: Floats, cases: Flags, people: People, alone: bool) -> Summing[float]:
+    bands = yield from pooled_bands(log_odds(chances), people, FEWEST, alone=alone)
     decided = np.bincount(2 * cases + (chances >= EVEN), minlength=4).reshape(2, 2)
     no, yes, at_even, expected = yield [
         *(bands.count(~cases), bands.count(cases), decided),

@@ -15,7 +15,7 @@ from fedga_secure.protocol.pedigree import (
     Samples,
     TallyShape,
 )
-from fedga_secure.protocol.tallies import MAX_STAGES
+from fedga_secure.protocol.tallies import MAX_EVALUATION_STAGES, MAX_STAGES
 from fedga_secure.records import Record
 from fedga_secure.schemes.server_key import Digest, KeyInfo
 from fedga_secure.settings.run import MAX_GROUPS, MAX_PARTICIPANTS, Name
@@ -28,7 +28,7 @@ Stage = Literal["decrypt", "score", "train", "encrypt"]
 Seconds = dict[Stage, Annotated[float, Field(ge=0, le=1e7)]]
 Figure = Annotated[float, Field(ge=-MAX_SCORE, le=MAX_SCORE)]
 Units = Annotated[int, Field(ge=-MAX_UNITS, le=MAX_UNITS)]
-Tallies = Annotated[tuple[GroupSum, ...], Field(max_length=MAX_STAGES)]
+Tallies = Annotated[tuple[GroupSum, ...], Field(max_length=MAX_EVALUATION_STAGES)]
 Problem = Literal[
     "settings",
     "architecture",

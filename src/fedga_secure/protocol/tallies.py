@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 if TYPE_CHECKING:
     from torch import nn
 
-MAX_STAGES = 4
+MAX_STAGES = 4  # before training
+MAX_EVALUATION_STAGES = 7
 Sums = tuple[int, ...]
 
 

@@ -1,6 +1,7 @@
 """Charts as inline SVG, so that a page needs no script and no other file."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from fedga_secure.report.layout import render
 Label = Callable[[float], str]
 Pair = tuple[float, float]
 _ACROSS, _UP, _BESIDE_NAMES = (70, 500), (234, 14), (170, 440)  # where axes lie in a picture
+_CHARACTERS_ACROSS = 40  # that fit under a forest plot
 
 
 def _number(value: float) -> str:
@@ -42,6 +44,10 @@ class Axis:
     def ends(self) -> Pair:
         return self.ticks[0], self.ticks[-1]
 
+    def mark(self, tick: float) -> str:
+        """Without the zeros that end a figure's decimals."""
+        return re.sub(r"\.0+(?!\d)|(\.\d*[1-9])0+(?!\d)", r"\1", self.label(tick))
+
     def placing(self, start: float, end: float) -> Callable[[float], float]:
         """From a value to a coordinate. Values beyond the axis are drawn on its end."""
         low, high = self.ends
@@ -58,6 +64,7 @@ def plot(
     ranges: Sequence[tuple[float, Estimate]] = (),
     marks: Mapping[str, Pair] | None = None,
     guide: tuple[Pair, Pair] | None = None,
+    dots: bool = False,
 ) -> Markup:
     """`ranges` are dots with whiskers, `marks` are rings, and `guide` is a line to compare with."""
     return render(
@@ -70,6 +77,7 @@ def plot(
         ranges=ranges,
         marks=marks or {},
         guide=guide,
+        dots=dots,
     )
 
 
@@ -100,8 +108,8 @@ def forest(
 ) -> Markup:
     """Figures with their intervals, one below the other."""
     limits = [limit for _, each in rows for limit in (each.low, each.high)]
-    axis = Axis.around(title, limits if guide is None else [guide, *limits])
-    every = 1 + len(axis.ticks) // 5
+    axis = Axis.around(title, limits if guide is None else [guide, *limits], label)
+    every = 1 + sum(len(axis.mark(tick)) + 1 for tick in axis.ticks) // _CHARACTERS_ACROSS
     x = axis.placing(*_BESIDE_NAMES)
     return render("forest.svg", rows=rows, axis=axis, every=every, x=x, label=label, guide=guide)
 

@@ -6,8 +6,17 @@ from fedga_secure.evaluation.results import FEWEST, Findings, Results, Task
 from fedga_secure.report import units
 from fedga_secure.report.layout import Cells, Facts
 
+WITHHELD = "withheld, since too few people or sites had test rows to hide each one among them"
 _MAIN = ("accuracy", "AUROC", "sensitivity", "specificity", "R2", "RMSE", "C-index")
 _PREDICTIVE = ("PPV", "NPV")  # shown beside the counts that they come from
+
+
+def is_withheld(results: Results) -> bool:
+    return (
+        results.counts["rows"] > 0
+        and results.counts.keys() == {"rows", "people"}
+        and not results.estimates
+    )
 
 
 def overall_name(findings: Findings) -> str:
@@ -43,8 +52,8 @@ def facts(findings: Findings) -> Facts:
     if not (overall := findings.overall):
         return [*found, ("All sites", "no joint results: too few sites took part in the sums")]
     found.append(("Test rows", size(overall)))
-    if 0 < overall.counts["people"] < FEWEST:
-        found.append(("Test results", f"withheld, as they would rest on under {FEWEST} people"))
+    if is_withheld(overall):
+        found.append(("Test results", WITHHELD))
     return found + [
         (f"Test {name}", f"{units.metric(name, each.value)} (95%: {units.limits(name, each)})")
         for name, each in overall.estimates.items()
@@ -94,14 +103,23 @@ def classes(results: Results) -> Cells:
     ]
 
 
+def _outcome_counts(results: Results) -> list[int]:
+    return [results.counts.get("events", 0), *(n for row in results.confusion for n in row)]
+
+
 def method(findings: Findings) -> list[str]:
     """What a methods section needs to say of these figures."""
     kind = findings.task.kind
     notes = [
         "Ranges are 95% confidence intervals for this model on other people like these. They do "
-        "not cover training again. A dash is a figure that the rows leave undefined, or that "
-        f"would tell of under {FEWEST} people, by itself or by subtraction."
+        "not cover training again. A dash is a figure that the rows leave undefined, or one that "
+        f"would tell of a site with under {FEWEST} people, by itself or by subtraction."
     ]
+    if any(0 < n < FEWEST for _, each in by_name(findings) for n in _outcome_counts(each)):
+        notes.append(
+            f"Counts are exact, and some are under {FEWEST}. Check them against your rules on "
+            "small numbers before you publish them."
+        )
     if any(each.counts["people"] != each.counts["rows"] for _, each in by_name(findings)):
         notes.append(
             "Some people have several rows. Every row counts once in a figure; the intervals take "

@@ -76,7 +76,12 @@ class Statement:
         return [
             "Every site's model and sums, in the clear." * self._plain,
             f"It could read {_REPORTS}.",
-            "The settings name the columns, the classes and the listed categories." * self._pooled,
+            "It was told if a site failed, and in which way, or if its weights neared the limit.",
+            (
+                "Its own copy of the config names the columns, and any classes and categories that "
+                "the sites chose to list there. It was sent none, and its outputs hold none."
+            )
+            * self._pooled,
             "For the audit it also saw how large each site's update was, and how well it agreed "
             "with its group's." * audited,
             "It had no key, so it could not read any model, pooled statistic or test result. The "
@@ -89,8 +94,8 @@ class Statement:
             groups = f"Models from groups that could be as small as {size}, so a site could work "
             groups += "out another's update."
         else:
-            groups = f"Only models mixed from groups of at least {size} sites, and its partners' "
-            groups += "sample counts and reported numbers."
+            groups = f"Only models mixed from groups of at least {size} sites, and every site's "
+            groups += "name and sample count."
         capped = f"With {units.counted(size - 2, 'member')} taken out, no site held over "
         capped += f"{share:.0%} of the rest of its group."
         uncapped = "No cap limited a site's share, so a large site's update can show through."
@@ -99,8 +104,9 @@ class Statement:
             (capped if share < 1 else uncapped) * (size >= 3),
             (
                 "It also saw column statistics and test results summed over the sites, from which "
-                "it can subtract its own. Outcomes were counted only in bands of at least "
-                f"{FEWEST} people."
+                "it can subtract its own. Outcomes were counted by score only in bands that held "
+                f"at least {FEWEST} people besides those of any one site. Totals, such as the "
+                "confusion matrix, are exact even where they are small."
             )
             * self._pooled,
         ]
@@ -124,9 +130,10 @@ class Statement:
             groups += f" They changed {units.counted(self.regroupings, 'time')} in this run."
         return [
             f"The server together with {units.counted(size - 2, 'site')} of a group can open "
-            "only that group's sum, which still mixes at least two other sites.",
+            "only sums of whole groups, each of which still mixes at least two other sites.",
             f"In a group of {size}, any {size - 1} sites can work out the last one's update.",
-            "A server that cheats with a site's help can forge models.",
+            "A server that cheats with a site's help can forge models, which can be built to draw "
+            "out training data.",
             groups,
         ]
 
@@ -140,6 +147,6 @@ class Statement:
         return [
             "A sum over a few sites still resembles each of them, and someone who knows nearly "
             "all of its rows can learn about the rest.",
-            "The server or a site can stall a run, and a site can lie about its data.",
+            "The server or a site can end a run, and a site can lie about its data.",
             "The software has had no independent audit.",
         ]

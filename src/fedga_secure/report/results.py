@@ -1,7 +1,9 @@
 """The sections of a page that show a model's results."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
+
+from markupsafe import Markup
 
 from fedga_secure.evaluation.results import FEWEST, FEWEST_IN_A_POINT, Findings, Results, Task
 from fedga_secure.report import charts, units
@@ -9,7 +11,7 @@ from fedga_secure.report import findings as words
 from fedga_secure.report.charts import Axis
 from fedga_secure.report.layout import Figure, Section, render
 
-_TILES, _MOST_CURVES, _MOST_ROWS = 6, 10, 20
+_TILES, _MOST_CURVES, _MOST_SITE_CURVES, _MOST_ROWS = 6, 10, 6, 20
 _LOSSES = {
     "two classes": "rise in the Brier score",
     "many classes": "rise in the Brier score",
@@ -28,9 +30,9 @@ def sections(findings: Findings, here: str | None = None) -> list[Section]:
         found.append(
             Section(
                 "Results" + " of all sites" * bool(findings.summed_over),
-                text=[" ".join([f"Tested on {words.size(overall)}.", *positive])],
+                text=[_tested_on(overall, positive)],
                 tiles=_tiles(overall),
-                figures=[*_plots(task, overall), *_across_sites(findings)],
+                figures=list(_plots(task, overall)),
             )
         )
     if here and (own := findings.sites.get(here)):
@@ -38,17 +40,24 @@ def sections(findings: Findings, here: str | None = None) -> list[Section]:
         found.append(
             Section(
                 f"Results at {here}",
-                text=[*missing, " ".join([f"Tested on {words.size(own)}.", *positive])],
+                text=[*missing, _tested_on(own, positive)],
                 tiles=_tiles(own),
                 figures=list(_plots(task, own)),
             )
         )
+    if by_site := [*_across_sites(findings), *_curves_by_site(findings)]:
+        found.append(Section("Site by site", figures=by_site))
     tables = [words.table(findings)]
     if task.kind == "two classes":
         tables.append(words.decisions(dict(words.by_name(findings))))
     if overall and overall.by_class:
         tables.append(words.classes(overall))
     return [*found, Section("All figures", tables=tables, notes=words.method(findings))]
+
+
+def _tested_on(results: Results, more: list[str]) -> str:
+    withheld = [f"The results are {words.WITHHELD}."] * words.is_withheld(results)
+    return " ".join([f"Tested on {words.size(results)}.", *withheld, *more])
 
 
 def _tiles(results: Results) -> list[tuple[str, str, str]]:
@@ -73,31 +82,37 @@ def _plots(task: Task, results: Results) -> Iterator[Figure]:
 
 
 def _roc(task: Task, results: Results) -> Figure:
-    marks, found = {}, results.estimates
+    curves, marks, found = results.roc, {}, results.estimates
     if task.kind == "two classes":
         point = 1 - found["specificity"].value, found["sensitivity"].value
         marks[f"threshold {results.threshold:g}"] = point
-    across, up = (
-        Axis.around(name, [0, 1], _percent) for name in ("1 - specificity", "sensitivity")
-    )
-    picture = charts.plot(across, up, curves=results.roc, marks=marks, guide=((0, 0), (1, 1)))
+        curves = {f"{task.target} = {name}": curve for name, curve in curves.items()}
+    picture = _roc_plot(curves, marks)
     return Figure("ROC curve", picture, f"Each step holds at least {FEWEST} people.")
+
+
+def _roc_plot(curves: Mapping[str, list[charts.Pair]], marks: Mapping[str, charts.Pair]) -> Markup:
+    across, up = (Axis.around(n, [0, 1], _percent) for n in ("1 - specificity", "sensitivity"))
+    return charts.plot(across, up, curves=curves, marks=marks, guide=_diagonal(up))
 
 
 def _calibration(task: Task, results: Results) -> Figure:
     ranges = [(point.predicted, point.seen) for point in results.points]
     reach = [0, *(max(at, seen.high) for at, seen in ranges)]
-    said, seen = "predicted probability", "share positive"
-    if task.kind == "many classes":
-        said, seen = "probability of the predicted class", "share predicted rightly"
-    across, up = (Axis.around(title, reach, lambda v: f"{100 * v:g}%") for title in (said, seen))
-    top = up.ends[1]
+    across, up = _calibration_axes(task, reach)
     return Figure(
         "Calibration",
-        charts.plot(across, up, ranges=ranges, guide=((0, 0), (top, top))),
+        charts.plot(across, up, ranges=ranges, guide=_diagonal(up)),
         f"Each dot is at least {FEWEST_IN_A_POINT} people with similar predictions. "
         "On the line, probabilities mean what they say.",
     )
+
+
+def _calibration_axes(task: Task, reach: list[float]) -> list[Axis]:
+    titles = "predicted probability", "share positive"
+    if task.kind == "many classes":
+        titles = "probability of the predicted class", "share predicted rightly"
+    return [Axis.around(title, reach, lambda value: f"{100 * value:g}%") for title in titles]
 
 
 def _residuals(task: Task, results: Results) -> Figure:
@@ -146,3 +161,23 @@ def _across_sites(findings: Findings) -> Iterator[Figure]:
         shown = [(site, each.estimates[name]) for site, each in rows if name in each.estimates]
         picture = charts.forest(shown, name, partial(units.metric, name), guide=overall[name].value)
         yield Figure(f"Test {name} by site", picture)
+
+
+def _curves_by_site(findings: Findings) -> Iterator[Figure]:
+    task, sites = findings.task, findings.sites
+    if task.kind != "two classes" or not 1 < len(sites) <= _MOST_SITE_CURVES:
+        return
+    if rocs := {site: curve for site, each in sites.items() for curve in each.roc.values()}:
+        # Every site is named in both plots, so that it keeps its colour.
+        curves = {site: rocs.get(site, []) for site in sites}
+        yield Figure("ROC curve by site", _roc_plot(curves, {}))
+    curves = {site: [(p.predicted, p.seen.value) for p in sites[site].points] for site in sites}
+    if reach := [value for curve in curves.values() for point in curve for value in point]:
+        across, up = _calibration_axes(task, [0, *reach])
+        picture = charts.plot(across, up, curves=curves, dots=True, guide=_diagonal(up))
+        yield Figure("Calibration by site", picture)
+
+
+def _diagonal(axis: Axis) -> tuple[charts.Pair, charts.Pair]:
+    low, high = axis.ends
+    return (low, low), (high, high)

@@ -12,7 +12,6 @@ from fedga_secure.evaluation.headline import gain
 from fedga_secure.evaluation.judge import Evidence, judge, judge_alone
 from fedga_secure.evaluation.results import Task
 from fedga_secure.evaluation.sums import add_up
-from fedga_secure.evaluation.threshold import EVEN
 from fedga_secure.report.comparison import Comparison, Entry, Estimates, Gain
 from fedga_secure.runtime import baselines
 from fedga_secure.runtime.config_job import from_config
@@ -22,14 +21,14 @@ from fedga_secure.runtime.row_job import RowJob
 _METHOD = [
     "Ranges under figures are 95% confidence intervals for the luck of the test rows. With several "
     "seeds, figures and limits are means; a seed changes the splits and the training.",
-    "A site alone is the first run with that site as its only participant: the same settings, "
-    "rounds, choice of model and threshold, with its own scaling. Gains compare row by row.",
+    "A site alone is the first run with that site as its only participant, and so with its own "
+    "scaling. Gains compare the two models row by row.",
+    "With two classes, sites alone and pooled models decide at the first run's threshold.",
     "fedavg is weighted by sample counts alone, without the cap of max_share.",
 ]
 _POOLED = (
     "The pooled models are scikit-learn's defaults, trained on all sites' training and held-out "
-    "rows in one place. They decide at a probability of one half, unless a threshold is set, and "
-    "model time to an event by a constant hazard for each row."
+    "rows in one place. They model time to an event by a constant hazard for each row."
 )
 
 
@@ -37,11 +36,14 @@ _POOLED = (
 class Trained:
     task: Task
     predictor: Predictor
+    parts: list[Rows]  # of the test rows, as its results were summed
 
     @classmethod
     def of(cls, job: RowJob, result: Result) -> "Trained":
-        assert result.summary.findings
-        return cls(result.summary.findings.task, Predictor(job.scaling, result.model))
+        findings = result.summary.findings
+        assert findings and job.test_rows
+        parts = job.test_parts if findings.summed_over else [job.test_rows]
+        return cls(findings.task, Predictor(job.scaling, result.model), parts)
 
 
 def compare(
@@ -84,7 +86,7 @@ def compare(
             alone.setdefault(name, []).append(figure)
         if joint and isinstance(job, RowJob):
             announce(f"Seed {seed}: pooled models")
-            for label, estimates in _pooled(job, joint.task, config, seed).items():
+            for label, estimates in _pooled(job, joint, seed).items():
                 found.baselines.setdefault(label, []).append(estimates)
     found.alone = {name: fmean(values) for name, values in alone.items()}
     found.notes.append(_POOLED if found.baselines else "Pooled models are left out for this data.")
@@ -114,16 +116,14 @@ def _add_gains(found: Comparison, job: RowJob, name: str, alone: Predictor, join
     found.on_all_rows.setdefault(name, []).append(gained(job.test_rows))
 
 
-def _pooled(job: RowJob, task: Task, config: Config, seed: int) -> dict[str, Estimates]:
+def _pooled(job: RowJob, joint: Trained, seed: int) -> dict[str, Estimates]:
     sites = job.learners.values()
     training = Rows.joined([rows for site in sites for rows in (site.training, site.held_out)])
-    if not baselines.affordable(task, training):
+    if not baselines.affordable(joint.task, training):
         return {}
-    task, parts = task.at(config.model.threshold or EVEN), job.test_parts
     return {
         label: add_up(
-            judge(task, Evidence(beside_truth(rows, predict(rows))), alone=len(parts) == 1)
-            for rows in parts
+            judge(joint.task, Evidence(beside_truth(rows, predict(rows)))) for rows in joint.parts
         ).estimates
-        for label, predict in baselines.fit(task, training, seed).items()
+        for label, predict in baselines.fit(joint.task, training, seed).items()
     }

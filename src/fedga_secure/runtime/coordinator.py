@@ -64,7 +64,7 @@ def summarise(
         best_round=progress.memory.guard.best_round,
         final_round=progress.final_round,
         final_loss=progress.final_loss,
-        excluded=[],
+        excluded=sorted(progress.memory.watch.excluded),
         left_out=reasons((record.round, record.left_out) for record in history),
         flagged=reasons((record.round, record.flagged) for record in history),
         empty_rounds=[record.round for record in history if not record.groups],

@@ -66,7 +66,8 @@ class RowJob(Job):
         self.scaling.threshold = task.threshold or self.scaling.threshold
 
         sites = judge_each(task, {name: each for name, each in evidence.items() if each.test})
-        if self.separate and self.test_rows:
+        too_few_to_sum = local and not (joint and joint.estimates)
+        if self.test_rows and (self.separate or too_few_to_sum):
             joint, summed_over = judge_alone(task, predictor.evidence(task, self.test_rows)), ()
         return Findings(
             task=task,

@@ -10,7 +10,7 @@ from fedga_secure.protocol.pedigree import Family
 from fedga_secure.protocol.server import admission, rounds, sums
 from fedga_secure.protocol.server.caller import Call, Caller, Save, Steps, require_quorum
 from fedga_secure.protocol.server.inbox import Inbox
-from fedga_secure.protocol.tallies import MAX_STAGES
+from fedga_secure.protocol.tallies import MAX_EVALUATION_STAGES
 from fedga_secure.schemes.wire import EncryptedModel
 
 _MARGIN = 0.1  # by which a sibling must be better for a site to keep it as its own pick
@@ -49,7 +49,7 @@ def evaluate(caller: Caller) -> Steps[None]:
         return [Call(names, body, [*models["best"], *(each.total for each in summed)])]
 
     try:
-        for stage in range(MAX_STAGES):
+        for stage in range(MAX_EVALUATION_STAGES):
             inbox = yield from _ask_all(caller, calls)
             about = models["best"][0].blob.digest
             if not (total := (yield from sums.tally(caller, "evaluation", stage, inbox, about))):
