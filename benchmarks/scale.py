@@ -19,72 +19,49 @@ from fedga_secure.bench.overhead import watch
 from fedga_secure.report.units import duration, size
 
 
+def server(folder, participants):
+    """Four children of three groups' sums, from uploads on disk. All sites sent the same one."""
+    import numpy as np
+
+    from fedga_secure import EncryptedModel, ServerKey
+    from fedga_secure.recipe import Blend, Recipe
+    from fedga_secure.storage import Blob
+
+    key, upload = ServerKey.load(folder / "server-key"), EncryptedModel(Blob(folder / "upload"))
+    children = [Blend(np.array([[200 + n, 200, 200 - n]]), np.ones(3, int)) for n in range(4)]
+    start = time.perf_counter()
+    sums = [key.add_up([upload] * len(range(n, participants, 3)), folder) for n in range(3)]
+    key.carry_out(Recipe([[0], [1], [2]], children), sums, spool=folder)
+    return time.perf_counter() - start
+
+
 def prepare(folder, parameters):
     from synthetic import model
 
     import fedga_secure as fedga
+    from fedga_secure.genome.model import Genome
+    from fedga_secure.schemes.engine import Seat
+    from fedga_secure.schemes.packing import Packing
 
-    key = fedga.generate_key()
+    key, genome = fedga.generate_key(), Genome(model(parameters))
     key.server_key().save(folder / "server-key")
-    key.encrypt(model(parameters), spool=folder).blob.source.rename(folder / "upload")
+    upload = key.upload(genome, Packing.in_run(genome.layout, 64), Seat(b"benchmark"), folder)
+    upload.blob.source.rename(folder / "upload")
 
 
-def server(folder, participants):
-    """Two rounds with siblings. The sites all sign one prepared upload."""
-    from dataclasses import asdict
-
-    from fedga_secure import EncryptedModel, ServerKey
-    from fedga_secure.keys.identity import Identity
-    from fedga_secure.keys.roster import Roster
-    from fedga_secure.protocol import messages
-    from fedga_secure.protocol.envelope import Agreement, Packet
-    from fedga_secure.protocol.inbox import Inbox
-    from fedga_secure.protocol.server import Server
-    from fedga_secure.runtime.folder import RunFolder
-    from fedga_secure.settings.run import Settings
-    from fedga_secure.storage import Blob
-
-    hub, sites = Identity("hub"), {str(n): Identity(str(n)) for n in range(participants)}
-    roster = Roster(hub.public, {name: site.public for name, site in sites.items()})
-    agreement = Agreement(Settings(evolution={"siblings_every": 1}), roster)
-    upload, out = EncryptedModel(Blob(folder / "upload")), RunFolder(folder / f"out{participants}")
-    with out.open(resume=False):
-        machine = Server(hub, agreement, spool=out.spool)
-        progress = machine.state.progress
-        progress.key, progress.members = (
-            ServerKey.load(folder / "server-key").info,
-            dict.fromkeys(sites, 9),
-        )
-        progress.model = messages.Shape(**asdict(upload.header.layout))
-        machine.state.models = {role: [upload] for role in ("candidates", "ancestors", "best")}
-        for step in machine.steps():
-            for name, question in step.asked.items() if isinstance(step, Inbox) else ():
-                losses = (1 / question.envelope.round,) * len(question.packet.blobs)
-                body = messages.Upload(losses=losses, pick=0, fitness=0, seconds={})
-                head = (
-                    question.envelope.answer(body, agreement).sign(sites[name], [upload.blob]).head
-                )
-                step.receive(name, Packet(head, (Blob(folder / "upload"),)))
-            if not isinstance(step, Inbox):
-                out.save(machine.state, step.record)
-                if progress.round == 2:
-                    out.finish()
-                    return step.record.seconds["mix"]
-    return None
-
-
-def participant(folder, parameters):
+def large(folder, parameters):
     from synthetic import Idle, model
 
     import fedga_secure as fedga
-    from fedga_secure.protocol.picking import Picker
-    from fedga_secure.settings.run import Settings
 
-    own, key = model(parameters), fedga.generate_key()
+    own, train, times = model(parameters), fedga.train, []
     before = psutil.Process().memory_info().rss
-    candidate = key.encrypt(own, spool=folder)
-    reply, _ = Picker("a", Settings(), Idle(), own).train(key, [candidate] * 2, 0.1, 1, folder)
-    return before, sum(reply.seconds.values())
+
+    def note(record):
+        times.append(time.perf_counter())
+
+    train(own, [Idle()] * 3, rounds=2, out=folder / str(parameters), keys=folder, on_round=note)
+    return before, times[1] - times[0]
 
 
 def many(folder, participants):
@@ -155,21 +132,19 @@ def whole_runs():
 
 def scaling():
     rows = [["Case", "Memory", "Time"]]
-    for parameters in (2_500_000, 25_000_000):
-        with TemporaryDirectory() as folder:
-            isolated(prepare, folder, parameters)
-            for count in (20, 40):
-                seconds, peak = isolated(server, folder, count)
-                title = f"Server, {parameters / 1e6:g}M parameters, {count} participants"
-                rows.append([title, size(peak), f"{duration(seconds)} to mix 4 children"])
+    with TemporaryDirectory() as folder:
+        isolated(prepare, folder, 25_000_000)
+        for count in (20, 40):
+            seconds, peak = isolated(server, folder, count)
+            title = f"The server's arithmetic, 25M parameters, {count} participants"
+            rows.append([title, size(peak), f"{duration(seconds)} for 4 children"])
     with TemporaryDirectory() as folder:
         for parameters in (11_000_000, 110_000_000):
-            (before, seconds), peak = isolated(participant, folder, parameters)
-            title, took = (
-                f"Participant, {parameters / 1e6:g}M parameters",
-                f"{duration(seconds)} for 2 candidates and an upload",
+            (before, seconds), peak = isolated(large, folder, parameters)
+            title = f"A local run, {parameters / 1e6:g}M parameters, 3 participants"
+            rows.append(
+                [title, f"{size(peak - before)} beyond the model", f"{duration(seconds)} a round"]
             )
-            rows.append([title, f"{size(peak - before)} beyond the model", took])
         for count in (100, 1000):
             (seconds, error), peak = isolated(many, folder, count)
             rows.append(

@@ -22,6 +22,12 @@ _SMALLEST_JOB = 0.03  # seconds of work below which handing it over costs more t
 _START_UP = 0.6  # workers start once jobs worth this many seconds have come
 _BATCH_SECONDS = 0.04
 _IDLE_SECONDS = 600
+_WORKERS_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # Or glibc returns each batch's memory to the system, and faulting it in doubles the time.
+    "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
+}
 _work_seen = 0.0
 
 
@@ -79,7 +85,7 @@ def _pool(workers: int, parent: int) -> Any:
         timeout=_IDLE_SECONDS,
         initializer=_follow,
         initargs=(parent,),
-        env={"OPENBLAS_NUM_THREADS": "1"},
+        env=_WORKERS_ENVIRONMENT,
     )
     # A multiprocessing.Process waits for its children before loky's own exit hook can end them.
     Finalize(None, pool.shutdown, kwargs={"kill_workers": True}, exitpriority=100)
