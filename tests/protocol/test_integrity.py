@@ -165,6 +165,17 @@ def test_a_model_does_not_come_with_another_models_results(relabelled):
     assert ("failed its check" if relabelled else "of another model") in str(answer.error)
 
 
+def test_an_evaluation_is_of_one_model_in_all_its_stages():
+    cheat = Cheat(3, kind=Judging, rounds=2)
+    cheat.fill(first := cheat.until("train"))
+    cheat.fill(cheat.until("evaluate"))
+    later, early = cheat.until("evaluate").asked["a"], first.asked["a"]
+    cheat.ask("a", m.Evaluate(model=early.envelope.body.family, sums=()), early.packet.blobs)
+    blobs = [cheat.server.state.models["best"][0].blob, later.packet.blobs[1]]
+    answer = cheat.participants["a"].answer(cheat.changed(later, blobs))
+    assert "another model has begun" in str(answer.error)
+
+
 def test_the_server_cannot_raise_the_release_noise():
     cheat = Cheat(3, rounds=1)
     question = cheat.until("finish").asked["a"]

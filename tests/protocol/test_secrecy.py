@@ -285,6 +285,40 @@ def test_a_site_that_was_dealt_other_statistics_uploads_only_noise():
     assert likeness(cheat.pry(uploads), secret) < NOISE
 
 
+def test_an_upload_is_audited_once():
+    """With forged folds, each answer would be a chosen projection of the site's update."""
+    cheat = Cheat(3)
+    question = cheat.until("audit").asked["a"]
+    assert not cheat.participants["a"].answer(question.packet).error
+    cheat.collect("a", [])
+    assert_refused(cheat.participants["a"].answer(cheat.changed(question)), "last upload")
+
+
+def test_an_audit_lists_a_sum_once():
+    cheat = Cheat(3)
+    question = cheat.until("audit").asked["a"]
+    blobs, totals = question.packet.blobs * 2, question.envelope.body.sums * 2
+    answer = cheat.participants["a"].answer(cheat.changed(question, blobs, sums=totals))
+    assert_refused(answer, "twice")
+
+
+def test_a_site_trains_with_the_statistics_that_its_upload_is_bound_to():
+    cheat = Cheat(3)
+    cheat.fill(cheat.until("train"))
+    inbox, longer = cheat.until("train"), ((0,) * 60, (1,))
+    cheat.vaults["a"].put(cheat.progress.run, replace(cheat.secrets, pooled=longer))
+    cheat.reply(inbox, "a")
+    assert cheat.learners["a"].pooled == longer
+
+
+def test_a_site_does_not_score_without_end():
+    cheat = Cheat(3, rounds=1)
+    question = cheat.until("train").asked["a"]
+    answers = [cheat.participants["a"].answer(cheat.changed(question)) for _ in range(60)]
+    assert not answers[40].error
+    assert_refused(answers[-1], "far more scores")
+
+
 def test_a_late_joiner_sends_no_statistics_and_gets_the_founders():
     cheat = Cheat(4)
     cheat.fill(cheat.until("invite"), skip="d")

@@ -30,6 +30,8 @@ def testify(sent: Sent | None, audit: m.Audit, blobs: Sequence[Blob], opener: Op
         raise RefusedError("the audit is not of this site's last upload")
     if any(total.request != sent.group.request for total in audit.sums):
         raise RefusedError("the audit mixes the sums of different rounds")
+    if len(set(names := [name for total in audit.sums for name in total.names])) < len(names):
+        raise RefusedError("the audit lists a site twice")
     seconds: m.Seconds = {}
     with timed(seconds, "decrypt"):
         update, unit = sent.update, sent.bound.unit

@@ -16,7 +16,12 @@ class ModelGone(errors.RefusedError):
     """The server left out an attachment that this site no longer holds."""
 
 
+class OtherPartners(errors.RefusedError):
+    """The site goes on, but adds nothing to the joint evaluation."""
+
+
 _PROBLEMS: dict[type[Exception], Problem] = {
+    OtherPartners: "founders",
     ModelGone: "no_model",
     errors.MismatchError: "settings",
     errors.RefusedError: "refused",

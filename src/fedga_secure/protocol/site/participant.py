@@ -20,6 +20,7 @@ from fedga_secure.protocol.exchanges import EXCHANGES
 from fedga_secure.protocol.learner import Learner
 from fedga_secure.protocol.pedigree import MAX_SAMPLES, Purpose
 from fedga_secure.protocol.site import auditing, counting
+from fedga_secure.protocol.site.auditing import Sent
 from fedga_secure.protocol.site.dealing import Dealing
 from fedga_secure.protocol.site.journal import Entry, Journal
 from fedga_secure.protocol.site.objections import Misfit, ModelGone, problem_of
@@ -27,12 +28,14 @@ from fedga_secure.protocol.site.opening import Candidate, Opener, Outcome
 from fedga_secure.protocol.site.training import Picker
 from fedga_secure.protocol.site.uploading import Asked, Contribution, Uploading
 from fedga_secure.protocol.site.workspace import Workspace
-from fedga_secure.protocol.tallies import Evaluating, Pooling, Tally
+from fedga_secure.protocol.tallies import Evaluating, Pooling, Sums, Tally
 from fedga_secure.schemes.wire import EncryptedModel
 from fedga_secure.settings.run import differences
 from fedga_secure.storage import Blob
 
 _TRIES = 3  # rounds in which a learner may raise, if it has never worked
+# Each score tells a little about the data. An honest server repeats empty rounds, and may restart.
+_SCORINGS_A_ROUND, _SPARE_SCORINGS = 5, 50
 Replied = tuple[m.Reply, Sequence[EncryptedModel]]
 
 
@@ -65,7 +68,9 @@ class Participant:
         self._last: Envelope | None = None
         self._runs_left: set[str] = set()
         self._run: str | None = None  # the one that it has begun to train in
-        self._prepared: str | None = None  # the run whose statistics the learner has
+        self._prepared: tuple[Sums, ...] | None = None  # the statistics that the learner has
+        self._evaluated: str | None = None  # the model of the latest first stage
+        self._scorings = 0
         self._held: dict[str, Blob] = {}  # the latest attachments, by digest
         self._round, self._failures = 0, 0
         self.outcome: Outcome | None = None  # of the latest Finish or Suspend
@@ -102,6 +107,8 @@ class Participant:
         before, self._last = self._last, request
         if before and before.run not in (request.run, self._run):
             self._runs_left.add(before.run)
+        # A ticket, and the right to an audit, each last for the next request alone.
+        sent, self._uploading.sent = self._uploading.sent, None
         if not isinstance(request.body, m.Collect):
             self._uploading.withdraw()
 
@@ -114,7 +121,7 @@ class Participant:
                 raise ModelGone("the server must send the model again")
             self._held = {blob.digest: blob for blob in blobs} or self._held
             asked = Asked(request.run, request.exchange, digest_of(packet.head))
-            body, attached = self._handle(request, asked, blobs)
+            body, attached = self._handle(request, asked, blobs, sent)
         except StorageError:
             raise
         except Exception as error:
@@ -152,10 +159,15 @@ class Participant:
                 f"this site joined the run with {joined:,} samples, which fixed its weight, and "
                 f"now has {self._samples:,}. Go on with the same data, or start a new run",
             )
+        self._scorings += isinstance(request.body, m.Train | m.Assess)
+        if self._scorings > _SCORINGS_A_ROUND * self._agreement.settings.rounds + _SPARE_SCORINGS:
+            raise RefusedError("the server has asked for far more scores than its rounds need")
         if follows and not (before and before.run == request.run and type(before.body) in follows):
             raise RefusedError(f"a {request.body.kind} message is not expected now")
 
-    def _handle(self, request: Envelope, asked: Asked, blobs: list[Blob]) -> Replied:
+    def _handle(
+        self, request: Envelope, asked: Asked, blobs: list[Blob], sent: Sent | None
+    ) -> Replied:
         match body := request.body:
             case m.Invite():
                 return self._hello(body), ()
@@ -170,8 +182,7 @@ class Participant:
             case m.Collect():
                 return self._uploading.upload(asked.run, body, self._dealing.secrets(asked.run))
             case m.Audit():
-                sent, opener = self._uploading.sent, self._opener(asked.run)
-                return auditing.testify(sent, body, blobs, opener), ()
+                return auditing.testify(sent, body, blobs, self._opener(asked.run)), ()
             case m.Assess():
                 candidates = self._opener(asked.run).candidates([body.family], blobs)
                 return m.Scores(**self._picker.assess(candidates, body.margin)), ()
@@ -235,7 +246,10 @@ class Participant:
         opener = self._opener(asked.run)
         (final,) = opener.candidates([evaluate.model], blobs[:1])
         sums = opener.evaluation(final, evaluate.sums, blobs[1:])
+        if sums and self._evaluated not in (None, final.blob.digest):
+            raise RefusedError("the evaluation of another model has begun since")
         self._picker.load(final)
+        self._evaluated = final.blob.digest
         with modes.evaluating(model := self._workspace.model):
             tally = self._learner.evaluate(model, sums)
         return self._count(asked, "evaluation", len(sums), tally, about=final.blob.digest)
@@ -277,11 +291,11 @@ class Participant:
 
     def _opener(self, run: str, *, prepared: bool = True) -> Opener:
         secrets = self._dealing.secrets(run)
-        if prepared and self._prepared != run and isinstance(self._learner, Pooling):
+        if prepared and self._prepared != secrets.pooled and isinstance(self._learner, Pooling):
             if self._learner.tally(secrets.pooled):
                 raise RefusedError("the statistics have not been pooled")
             self._learner.prepare(secrets.pooled)
-            self._prepared = run
+            self._prepared = secrets.pooled
         return Opener(run, secrets, self._agreement.settings, self._picker.genome.layout)
 
     def _retire(self, run: str) -> None:

@@ -22,7 +22,7 @@ from fedga_secure.protocol.pedigree import GroupSum, Member, Purpose, TallyShape
 from fedga_secure.protocol.records import timed
 from fedga_secure.protocol.site.auditing import Sent
 from fedga_secure.protocol.site.journal import Entry, Journal
-from fedga_secure.protocol.site.objections import Misfit
+from fedga_secure.protocol.site.objections import Misfit, OtherPartners
 from fedga_secure.protocol.site.opening import scope_of
 from fedga_secure.protocol.site.updates import Update
 from fedga_secure.protocol.site.workspace import Workspace
@@ -78,7 +78,7 @@ class Uploading:
     def upload(
         self, run: str, collect: m.Collect, secrets: RunSecrets
     ) -> tuple[m.Upload, list[EncryptedModel]]:
-        pending, self._pending, self.sent = self._pending, None, None
+        pending, self._pending = self._pending, None
         if not pending or pending.asked.run != run:
             raise RefusedError("this site has no ticket open, and never uploads twice")
         asked, contribution, private, own = pending
@@ -152,4 +152,4 @@ class Uploading:
                 f"now asked to with {', '.join(sorted(names))}. The two sums would give away those "
                 "who differ; if they all accept that, use --pool-again"
             )
-            raise Misfit("founders", why) if total.purpose == "pool" else RefusedError(why)
+            raise Misfit("founders", why) if total.purpose == "pool" else OtherPartners(why)
