@@ -45,7 +45,7 @@ Header = Annotated[str | None, Option(help="Column names, with commas, for a fil
 Recode = Annotated[
     list[str] | None, Option(help="COLUMN:OLD,OLD=NEW; no NEW means missing. May be repeated.")
 ]
-_TOP_LEVEL = ("participants", "rounds", "scheme", "strategy", "seed")
+_TOP_LEVEL = ("participants", "per_round", "rounds", "scheme", "strategy", "seed")
 
 
 def settings(**given: Any) -> dict[str, Any]:

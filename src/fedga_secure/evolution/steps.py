@@ -9,15 +9,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fedga_secure.errors import ConfigError, PrivacyError
-from fedga_secure.evolution import breeding, grouping, privacy, watch, weighing
+from fedga_secure.evolution import breeding, grouping, privacy, sampling, watch, weighing
 from fedga_secure.evolution.bounding import Bound
 from fedga_secure.evolution.grouping import Groups, Membership
 from fedga_secure.evolution.guard import Guard, leading
 from fedga_secure.evolution.population import Group, Mutation, Pool, Population, Report
+from fedga_secure.evolution.sampling import Rota
 from fedga_secure.evolution.strategies import Strategy
 from fedga_secure.evolution.watch import Testimony, Watch
 from fedga_secure.recipe import Blend, Floats, averaging, max_noise
-from fedga_secure.settings.run import Settings
+from fedga_secure.settings.run import MAX_GROUPS, Settings
 
 WARM_UP = 4  # rounds until momentum is at full strength
 ALL_DONE = "all rounds done"
@@ -41,7 +42,8 @@ class Memory:
 
     trained: int = 0  # rounds that bred children
     bred_in: int = 0  # the last of them
-    membership: Membership = field(default_factory=Membership)
+    membership: Membership = field(default_factory=Membership)  # of those who are asked
+    rota: Rota = field(default_factory=Rota)
     parents: tuple[tuple[float, ...], ...] = ((1.0,),)  # candidates x the sums that they came from
     momentum: float = 0.0  # of the last children
     # How the last candidates were judged, and the final ones will be.
@@ -76,6 +78,28 @@ class Brood:
     momentum: float
 
 
+def draw(
+    rules: Rules,
+    memory: Memory,
+    round: int,
+    samples: Mapping[str, int],
+    too_few: Collection[str] = (),
+) -> tuple[Memory, list[str]]:
+    """Whom to ask, of the members in `samples`. It is more, if `too_few` were asked before."""
+    settings, random = rules.settings, rules.random(round, 2)
+    if not settings.per_round:
+        return memory, sorted(samples)
+    rota = sampling.enrol(memory.rota, samples, settings, rules.strategy.max_groups, random)
+    # One who is excluded is asked a last time, so that its group is made anew at once.
+    members = samples.keys() - {*memory.watch.excluded}.difference(
+        *rota.resting, memory.membership.members
+    )
+    rota, membership, asked = sampling.draw(
+        rota, memory.membership, members, too_few, settings, random
+    )
+    return replace(memory, rota=rota, membership=membership), asked
+
+
 def judge(rules: Rules, memory: Memory, reports: Reports) -> tuple[Memory, Verdict]:
     settings, flagged = rules.settings, dict[str, str]()
     if rules.strategy.watchful:
@@ -83,7 +107,11 @@ def judge(rules: Rules, memory: Memory, reports: Reports) -> tuple[Memory, Verdi
         memory = replace(memory, watch=watched)
     reports = _voices(rules, memory, reports)
     leader = leading(reports, rules.strategy.lead)
-    guard = memory.guard.after(memory.trained, memory.bred_in, reports, leader)
+    scored = memory.trained, memory.bred_in, reports, leader
+    if settings.per_round:
+        rota, guard = sampling.follow(memory.rota, memory.guard, *scored)
+    else:
+        rota, guard = memory.rota, memory.guard.after(*scored)
     mean_fitness = float(np.mean([report.fitness for report in reports.values()]))
     stop = None
     if settings.target_fitness is not None and mean_fitness >= settings.target_fitness:
@@ -93,8 +121,9 @@ def judge(rules: Rules, memory: Memory, reports: Reports) -> tuple[Memory, Verdi
     elif memory.trained + 1 >= settings.rounds:
         stop = ALL_DONE
     verdict = Verdict(mean_fitness, guard.loss, leader if guard.is_best else None, stop, flagged)
-    voices = {name: report.samples for name, report in reports.items()}
-    return replace(memory, guard=guard, voices=voices, lead=rules.strategy.lead), verdict
+    voices = {n: weight for n, (_, weight) in rota.heard.items() if n not in memory.watch.excluded}
+    voices |= {name: report.samples for name, report in reports.items()}
+    return replace(memory, rota=rota, guard=guard, voices=voices, lead=rules.strategy.lead), verdict
 
 
 def assign(rules: Rules, memory: Memory, round: int, reports: Reports) -> tuple[Memory, Assignment]:
@@ -102,25 +131,26 @@ def assign(rules: Rules, memory: Memory, round: int, reports: Reports) -> tuple[
     random = rules.random(round, 0)
     selected = _select(rules, round, memory.watch.admitted(reports), random)
     watched, searched = watch.search(memory.watch, selected, settings, random)
-    limits = settings.min_group_size, strategy.max_groups
+    most = sampling.group_count(len(selected), settings, strategy.max_groups)
     if searched:
         groups = searched
     elif settings.groups:
-        groups = tuple(tuple(sorted(group)) for group in settings.groups)
+        groups = standing.groups or tuple(tuple(sorted(group)) for group in settings.groups)
     elif strategy.random_groups:
-        groups = grouping.split([selected[i] for i in random.permutation(len(selected))], *limits)
+        shuffled = [selected[i] for i in random.permutation(len(selected))]
+        groups = grouping.split(shuffled, settings.min_group_size, most)
     elif not selected or standing.still_fits(reports, selected):
         groups = standing.groups
     else:
         samples = {name: reports[name].samples for name in selected}
-        groups = weighing.groups_by_size(samples, settings, strategy.max_groups)
+        groups = weighing.groups_by_size(samples, settings, most)
     membership = replace(standing, groups=groups)
-    complete = membership.complete(selected)
+    complete = membership.complete(selected)[:MAX_GROUPS]
     grouped = {name for group in complete for name in group}
     reasons = dict.fromkeys(selected, watch.TRIED_WITHOUT if searched else INCOMPLETE)
     reasons |= watched.excluded
     left_out = {n: reasons.get(n, strategy.reason) for n in reports if n not in grouped}
-    regrouped = bool(standing.groups) and set(standing.groups) != set(groups)
+    regrouped = bool(standing.groups or settings.per_round) and set(standing.groups) != set(groups)
     bound = None
     if strategy.watchful:
         watched, bound = watch.bound(watched, _voices(rules, memory, reports))
@@ -175,6 +205,12 @@ def choose(memory: Memory, reports: Reports) -> tuple[Memory, int | None]:
     return replace(memory, guard=guard), leader if guard.near_best else None
 
 
+def rescore_best(memory: Memory, reports: Reports) -> Memory:
+    """With everyone's loss for the best model, which only a sample had scored."""
+    best = {name: report.losses[0] for name, report in reports.items()}
+    return replace(memory, guard=replace(memory.guard, best=best))
+
+
 def first_parent(memory: Memory) -> Blend:
     """The first candidate without momentum or mutation, on the ancestors."""
     return averaging(np.array(memory.parents[0]))
@@ -191,6 +227,8 @@ def _voices(rules: Rules, memory: Memory, reports: Reports) -> dict[str, Report]
 
 def _wants_siblings(rules: Rules, memory: Memory, last: bool) -> bool:
     """They cost a download each, so by default only when the loss stops falling, and at the end."""
+    if last and rules.settings.per_round:
+        return False  # everyone would fetch them, which costs as much as many rounds
     if (every := rules.settings.evolution.siblings_every) is None:
         return last or (memory.momentum > 0 and not memory.guard.trusts_momentum)
     return every > 0 and (last or memory.trained % every == 0)

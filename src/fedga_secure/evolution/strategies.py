@@ -35,6 +35,8 @@ def strategy_for(
 ) -> Strategy:
     """The named strategy, with any of the user's own operators in place of its own."""
     named = _named(settings)
+    if settings.per_round:  # a site can refine only if it saw the round before
+        named = replace(named, refinement=0.0)
     if selection:
         named = replace(named, select=selection, reason="not selected")
     return replace(named, cross=crossover or named.cross, mutate=mutation or named.mutate)

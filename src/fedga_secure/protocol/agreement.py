@@ -10,7 +10,7 @@ from typing import Any
 
 from fedga_secure.errors import ConfigError, bullets
 from fedga_secure.keys.roster import Roster
-from fedga_secure.settings.run import MAX_PARTICIPANTS, Settings
+from fedga_secure.settings.run import MAX_GROUPS, MAX_PARTICIPANTS, Settings
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,12 @@ class Agreement:
             yield f"{len(names)} participants are over the limit of {MAX_PARTICIPANTS}"
         for name in set(settings.exempt) - names:
             yield f"exempt names {name!r}, who is not a participant"
+        if settings.per_round:
+            yield from self._mistakes_in_sampling(settings.per_round)
         if not settings.groups:
             return
+        if len(settings.groups) > MAX_GROUPS and not settings.per_round:
+            yield f"more than {MAX_GROUPS} groups can be pinned only with per_round"
         pinned = Counter(name for group in settings.groups for name in group)
         for name in sorted(pinned.keys() - names - self.roster.revoked):
             yield f"groups names {name!r}, who is not a participant"
@@ -47,6 +51,16 @@ class Agreement:
             yield f"one of the groups has under {settings.min_group_size} members (min_group_size)"
         if settings.strategy == "patent":
             yield "strategy 'patent' draws new groups in every round, so groups cannot be pinned"
+
+    def _mistakes_in_sampling(self, per_round: int) -> Iterator[str]:
+        settings, count = self.settings, len(self.roster.participants)
+        if per_round > count:
+            yield f"per_round is {per_round}, but there are {count} participants"
+        if per_round < settings.fewest:
+            why = "quorum" if per_round >= settings.min_group_size else "min_group_size"
+            yield f"per_round is {per_round}, but a round needs {settings.fewest} ({why})"
+        if settings.evolution.refinement:
+            yield "refinement needs every site in every round, so it cannot go with per_round"
 
     @cached_property
     def terms(self) -> dict[str, Any]:

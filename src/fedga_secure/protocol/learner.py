@@ -9,6 +9,8 @@ from fedga_secure.errors import ConfigError
 if TYPE_CHECKING:
     from torch import nn
 
+MAX_METRICS = 1000
+
 
 class Score(NamedTuple):
     loss: float  # lower is better; decides between candidates
@@ -38,9 +40,17 @@ def named_numbers(result: Any, source: str) -> dict[str, float]:
     """What a user's function measured. The first is the headline; a lone one is called "metric"."""
     named = result if isinstance(result, Mapping) else {"metric": result}
     try:
-        numbers = {str(name): float(value) for name, value in named.items()}
+        numbers = {str(name): _number(value) for name, value in named.items()}
     except (TypeError, ValueError, RuntimeError):
         numbers = {}
     if not numbers:
         raise ConfigError(f"{source} must give a number or a dict of numbers, not {result!r:.80}")
+    if odd := [name for name in numbers if not (0 < len(name) <= 64 and name.isprintable())]:
+        raise ConfigError(f"{source} names a number {odd[0]!r:.80}; use 1 to 64 plain characters")
+    if len(numbers) > MAX_METRICS:
+        raise ConfigError(f"{source} gives {len(numbers):,} numbers; {MAX_METRICS:,} is the limit")
     return numbers
+
+
+def _number(value: Any) -> float:
+    return float(value.item() if hasattr(value, "item") else value)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import Field
 
 from fedga_secure.genome.layout import MAX_VALUES, Layout
+from fedga_secure.protocol.learner import MAX_METRICS
 from fedga_secure.protocol.pedigree import (
     MAX_CHILDREN,
     Bytes32,
@@ -176,6 +177,8 @@ class Report(Scored):
     kind: Literal["report"] = "report"
     offer: Offer
     crowded: bool
+    training_loss: Figure | None = None
+    metrics: dict[Name, Figure] = Field(default_factory=dict, max_length=MAX_METRICS)
     # Only where the strategy is watchful; `evolution/population.py` says what they are.
     length: float = Field(0, ge=0, le=MAX_SCORE / 2)
     response: float | None = Field(None, ge=-1, le=1)

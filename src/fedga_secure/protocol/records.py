@@ -15,7 +15,11 @@ class RoundRecord(Record):
     round: int
     mean_fitness: float
     held_out_loss: float | None = None  # of the best candidate that was scored, bred a round before
-    test_metric: float | None = None  # had the run ended here; known only in a local run
+    training_loss: float | None = None  # the sites' mean, by samples
+    metrics: dict[str, float] = Field(default_factory=dict)  # held-out means, like the fitness
+    # Had the run ended here; known only in a local run. The first of the named is the headline.
+    test_metric: float | None = None
+    test_metrics: dict[str, float] = Field(default_factory=dict)
     bytes_up: int
     bytes_down: int
     candidates: int  # how many each participant was sent

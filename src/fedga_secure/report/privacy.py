@@ -10,7 +10,7 @@ from fedga_secure.settings.run import SchemeName, Settings
 
 _REPORTS = (
     "the settings, who took part, the model's size, sample counts, picks, timings, "
-    "and each site's rounded losses and fitness"
+    "and each site's rounded losses, fitness and metrics"
 )
 
 

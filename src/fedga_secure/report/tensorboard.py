@@ -44,7 +44,9 @@ def _scalars(record: RoundRecord) -> dict[str, float | None]:
     return {
         "held_out/fitness": record.mean_fitness,
         "held_out/loss": record.held_out_loss,
-        "test/headline": record.test_metric,
+        **{f"metrics/{name}": value for name, value in record.metrics.items()},
+        "training/loss": record.training_loss,
+        **{f"test/{name}": value for name, value in record.test_metrics.items()},
         **{f"fitness/{name}": value for name, value in record.fitness.items()},
         "bytes/up": record.bytes_up,
         "bytes/down": record.bytes_down,

@@ -24,7 +24,7 @@ def warnings(
         per_upload = 1.5 * engine_class(settings.scheme).encrypting_seconds * layout.values
         total = (
             per_upload
-            * encrypting_here
+            * min(encrypting_here, settings.per_round or encrypting_here)
             * settings.rounds
             / min(worker_count(), layout.weight_genes or 1)
         )

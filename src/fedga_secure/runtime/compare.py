@@ -101,7 +101,7 @@ def _variant(config: Config, strategy: str, scheme: str) -> Config:
 def _by_itself(config: Config, seed: int) -> Config:
     """A site alone has nobody to hide from, and no group."""
     group = {"min_group_size": 1, "max_share": 1.0, "quorum": None, "groups": (), "exempt": ()}
-    return config.changed(scheme="plain", seed=seed, **group)
+    return config.changed(scheme="plain", seed=seed, per_round=None, **group)
 
 
 def _add_gains(found: Comparison, job: RowJob, name: str, alone: Predictor, joint: Trained) -> None:

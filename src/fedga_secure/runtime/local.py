@@ -185,7 +185,8 @@ class _Session:
             if record.groups:
                 _note_test(record, self._test())
             elif self.history:  # nothing was bred, and after a resume no site is prepared yet
-                record.test_metric = self.history[-1].test_metric
+                last = self.history[-1]
+                record.test_metric, record.test_metrics = last.test_metric, last.test_metrics
             self.history.append(record)
         if self.place.folder:
             self.place.folder.save(self.server.state, record, keep=self.sites.blobs)
@@ -223,8 +224,8 @@ class _Session:
 
 
 def _note_test(record: RoundRecord, figures: Mapping[str, float]) -> None:
-    headline = next(iter(figures.values()), math.nan)
-    record.test_metric = float(f"{headline:.6g}") if math.isfinite(headline) else None
+    record.test_metrics = {n: float(f"{v:.6g}") for n, v in figures.items() if math.isfinite(v)}
+    record.test_metric = record.test_metrics.get(next(iter(figures), ""))
 
 
 def _release(outcomes: Mapping[str, Outcome], into: nn.Module) -> dict[str, nn.Module]:

@@ -26,10 +26,10 @@ class LocalSites:
         return [blob for each in self._participants.values() for blob in each.blobs]
 
     def outcomes(self) -> dict[str, Outcome]:
-        """What was delivered, or else the last model that each site verified."""
+        """What was delivered, or else the last model that each site verified, the latest first."""
         delivered = {n: each.outcome for n, each in self._participants.items() if each.outcome}
-        salvaged = {name: each.salvage() for name, each in self._participants.items()}
-        return delivered or {name: outcome for name, outcome in salvaged.items() if outcome}
+        salvaged = [(n, last) for n, each in self._participants.items() if (last := each.salvage())]
+        return delivered or dict(sorted(salvaged, key=lambda pair: -pair[1].bred_in))
 
     def exchange(self, inbox: Inbox) -> Iterator[tuple[str, Packet]]:
         failed = {}

@@ -27,7 +27,8 @@ class Settings(Section):
     exempt: tuple[Name, ...] = ()
     min_group_size: int = Field(3, ge=1)
     max_share: float = Field(0.6, ge=0.5, le=1)
-    groups: tuple[tuple[Name, ...], ...] = Field((), max_length=MAX_GROUPS)
+    groups: tuple[tuple[Name, ...], ...] = ()
+    per_round: int | None = Field(None, ge=1)
     quorum: int | None = Field(None, ge=1)
     deadline: float | None = Field(None, gt=0)
     max_weight: MaxWeight = 64.0

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable
+from typing import Literal
 
 from fedga_secure.errors import QuorumError
 from fedga_secure.evolution import steps
@@ -19,13 +20,12 @@ _MARGIN = 0.1  # by which a sibling must be better for a site to keep it as its 
 def assess(caller: Caller) -> Steps[None]:
     """A score-only round."""
     progress, state = caller.progress, caller.state
-    body = m.Assess(family=progress.families["candidates"], margin=_MARGIN)
-    inbox = yield from _ask_all(
-        caller, lambda: [Call(caller.members, body, state.models["candidates"])]
-    )
-    scores = inbox.replies(m.Scores)
-    require_quorum(len(scores), 1, "the closing round", inbox.failures())
-    progress.memory, choice = steps.choose(progress.memory, rounds.as_reports(caller, scores))
+    scores = yield from _scores(caller, "candidates")
+    memory, choice = steps.choose(progress.memory, scores)
+    if choice is None and caller.settings.per_round:
+        rescored = steps.rescore_best(progress.memory, (yield from _scores(caller, "best")))
+        memory, choice = steps.choose(rescored, scores)
+    progress.memory = memory
     progress.final_loss = progress.memory.guard.loss
     if choice is None:
         progress.final_round = progress.memory.guard.best_round
@@ -118,6 +118,15 @@ def preview(caller: Caller) -> tuple[Family, EncryptedModel]:
     blends = [steps.first_parent(caller.progress.memory)]
     (model,) = sums.children_of(caller, caller.state.models["ancestors"], blends)
     return Family.of(caller.progress.ancestors, blends), model
+
+
+def _scores(caller: Caller, role: Literal["candidates", "best"]) -> Steps[steps.Reports]:
+    body = m.Assess(family=caller.progress.families[role], margin=_MARGIN)
+    models = caller.state.models[role]
+    inbox = yield from _ask_all(caller, lambda: [Call(caller.members, body, models)])
+    scores = inbox.replies(m.Scores)
+    require_quorum(len(scores), 1, "the closing round", inbox.failures())
+    return rounds.as_reports(caller, scores)
 
 
 def _ask_all(

@@ -78,8 +78,14 @@ class Inbox:
             return Wait.NOT if body.model else Wait.ALWAYS  # the run starts with everyone
         if question.exchange.wait is not Wait.FOR_QUORUM:
             return question.exchange.wait
+        if isinstance(body, m.Train) and self._is_a_sample():
+            return Wait.NOT  # others can be asked instead
         fewest = self._agreement.settings.fewest if isinstance(body, m.Train) else 1
         return Wait.ALWAYS if len(self.replies(m.Scored)) < fewest else Wait.NOT
+
+    def _is_a_sample(self) -> bool:
+        progress = self._progress
+        return bool(progress.members.difference(self.asked, progress.memory.watch.excluded))
 
     @property
     def is_spoilt(self) -> bool:

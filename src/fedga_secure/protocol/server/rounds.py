@@ -1,7 +1,8 @@
 """One round: sites train and report, the selected upload, they audit, and the server breeds."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from statistics import fmean
 
 import numpy as np
 
@@ -29,7 +30,7 @@ def play(caller: Caller, rules: Rules) -> Steps[None]:
     if verdict.new_best is not None:
         caller.state.keep_as_best(verdict.new_best)
     progress.memory, assignment = steps.assign(rules, memory, round, reports)
-    record = _draft(round, trained, verdict, assignment)
+    record = _draft(round, trained, verdict, assignment, progress.memory.watch.excluded)
 
     # From here on uploads may exist, so the round is never asked for again.
     interrupted = {n: "the server stopped in mid-round" for g in assignment.groups for n in g}
@@ -92,10 +93,16 @@ def _train(caller: Caller, rules: Rules, round: int) -> Steps[Inbox | None]:
     """The first exchange, if enough sites report. Otherwise it is asked again, or the run ends."""
     progress, members, fewest = caller.progress, caller.members, caller.settings.fewest
     train = m.Train(family=progress.families["candidates"], margin=rules.strategy.margin)
-    calls = Call(members, train, caller.state.models["candidates"]), admission.invitation(caller)
-    inbox = yield from caller.ask(*calls, round=round)
-    if (count := len(inbox.replies(m.Report))) >= fewest:
-        return inbox
+    asked, count, inbox = list[str](), 0, None
+    while True:  # a sample grows until enough report, or nobody is left to add
+        samples = {name: progress.samples[name] for name in caller.members}
+        progress.memory, wider = steps.draw(rules, progress.memory, round, samples, asked)
+        if inbox and set(wider) <= set(asked):
+            break
+        call = Call(asked := wider, train, caller.state.models["candidates"])
+        inbox = yield from caller.ask(call, admission.invitation(caller), round=round)
+        if (count := len(inbox.replies(m.Report))) >= fewest:
+            return inbox
     yield from admission.admit(caller, inbox)
     if caller.members != members:  # newcomers, or those who must get the key anew, may be enough
         return None
@@ -154,13 +161,25 @@ def _breed(
 
 
 def _draft(
-    round: int, trained: Inbox, verdict: steps.Verdict, assignment: steps.Assignment
+    round: int,
+    trained: Inbox,
+    verdict: steps.Verdict,
+    assignment: steps.Assignment,
+    excluded: Collection[str],
 ) -> RoundRecord:
     replies = trained.replies(m.Report)
+    heard = [report for name, report in replies.items() if name not in excluded]
+    named = dict.fromkeys(name for report in heard for name in report.metrics)
+
+    def metric(name: str) -> float | None:
+        return _mean([(report.metrics.get(name), 1) for report in heard])
+
     record = RoundRecord(
         round=round,
         mean_fitness=verdict.mean_fitness,
         held_out_loss=verdict.held_out_loss,
+        training_loss=_mean([(each.training_loss, each.offer.samples) for each in heard]),
+        metrics={name: mean for name in named if (mean := metric(name)) is not None},
         bytes_up=0,
         bytes_down=0,
         candidates=len(next(iter(replies.values())).losses),
@@ -177,6 +196,12 @@ def _draft(
     )
     _add(record, trained)
     return record
+
+
+def _mean(weighted: list[tuple[float | None, int]]) -> float | None:
+    """Over the sites that have a value."""
+    told = [(value, weight) for value, weight in weighted if value is not None]
+    return fmean(*zip(*told, strict=True)) if told else None
 
 
 def _add(record: RoundRecord, inbox: Inbox) -> None:

@@ -49,6 +49,7 @@ class Picker:
         self._first = self._shelf.room("first", self.genome) if is_followed else None
         self._follower = Follower(name, self.genome, self._shelf, strategy.refinement, self._error)
         self._seconds: Seconds = {}
+        self._training_loss: float | None = None  # of the model in the workspace
         self.verified: Candidate | None = None  # the last that passed its check
 
     def assess(self, candidates: Sequence[Candidate], margin: float) -> dict[str, Any]:
@@ -66,7 +67,7 @@ class Picker:
         if pick:  # training is repeatable, so the best need not be kept in memory
             self.load(candidates[pick])
         response = None
-        if self._first and self._mode == "before_training":
+        if self._first and self._mode == "before_training" and not self._settings.per_round:
             origin = Origin.of(request.family, candidates[0], self._name, self._settings)
             with timed(self._seconds, "train"):
                 response = self._follower.begin(round, origin, self._first, picked_first=not pick)
@@ -79,7 +80,11 @@ class Picker:
         is_crowded = self.genome.check(self._settings.max_weight) > self._crowded_from
         if not math.isfinite(final.loss):
             raise RangeError("the held-out loss is not finite (NaN or infinity)")
-        report = self._report(scores, pick, final) | {"crowded": is_crowded}
+        report = self._report(scores, pick, final) | {
+            "crowded": is_crowded,
+            "training_loss": self._training_loss,
+            "metrics": {n: rounded(v) for n, v in final.metrics.items() if math.isfinite(v)},
+        }
         weights = self._shelf.put((self._name, "trained"), self.genome)
         if not self._first:
             return Trained(report, weights, None)
@@ -93,7 +98,7 @@ class Picker:
     def load(self, candidate: Candidate, *, copy: Copy | None = None) -> None:
         with timed(self._seconds, "decrypt"):
             candidate.load(self.genome, copy)
-        self.verified = candidate
+        self.verified, self._training_loss = candidate, None
 
     def _score_each(
         self, candidates: Sequence[Candidate], train_in: int | None = None
@@ -109,7 +114,8 @@ class Picker:
 
     def _train(self, round: int) -> None:
         with timed(self._seconds, "train"):
-            self._bench.train(round)
+            loss = self._bench.train(round)
+        self._training_loss = rounded(loss) if loss is not None and math.isfinite(loss) else None
 
     def _score(self) -> Score:
         with timed(self._seconds, "score"):
