@@ -123,7 +123,8 @@ def compare(
     write_file(out / "report.html", comparison_page(comparison))
     for heading, cells in comparison.tables(brief=True).items():
         terminal.table(cells, heading)
-    terminal.say("Ranges are 95% confidence intervals.", f"Report: {out / 'report.html'}")
+    terminal.say(f"Ranges are 95% confidence intervals. {comparison.positive()}".strip())
+    terminal.say(f"Report: {out / 'report.html'}")
 
 
 def _seeds(text: str, first: int) -> list[int]:

@@ -24,6 +24,7 @@ def task_of(scaling: Preprocessing, threshold: float | None) -> Task:
     return Task(
         kind=kind,
         target=scaling.target,
+        event=scaling.event,
         classes=classes,
         positive=scaling.positive,
         threshold=threshold if kind == "two classes" else None,

@@ -21,11 +21,16 @@ class Task(Record):
 
     kind: Kind
     target: str
+    event: str | None = None  # the target is then the time to it
     classes: tuple[str, ...] = ()
     positive: str | None = None
     threshold: float | None = None  # None: to be chosen on held-out rows
     centre: float = Field(0.0, exclude=True)  # of a quantity, to keep its powers in range
     scale: float = Field(1.0, exclude=True)
+
+    @property
+    def outcome(self) -> str:
+        return f"the time {self.target} to the event {self.event}" if self.event else self.target
 
     @property
     def needs_threshold(self) -> bool:

@@ -61,6 +61,22 @@ class Comparison(Record):
     def metric_name(self) -> str:
         return self.entries[0].summary.metric_name
 
+    @property
+    def unit(self) -> str:
+        """Of a difference."""
+        return " points" * (self.metric_name == "accuracy")
+
+    def positive(self) -> str:
+        """A sentence, if there are two classes."""
+        found = [entry.summary.findings for entry in self.entries]
+        tasks = [each.task for each in found if each and each.task.kind == "two classes"]
+        if not tasks:
+            return ""
+        low, high = (f"{end(task.threshold or 0 for task in tasks):g}" for end in (min, max))
+        threshold = low if low == high else f"{low} to {high}, by run"
+        task = tasks[0]
+        return f"Positive is {task.target} = {task.positive}, from a probability of {threshold}."
+
     def by_label(self) -> dict[str, list[Entry]]:
         labels = dict.fromkeys(entry.label for entry in self.entries)
         return {label: [e for e in self.entries if e.label == label] for label in labels}
@@ -90,7 +106,7 @@ class Comparison(Record):
     def _models(self, beside: list[str]) -> Cells:
         name, models, several = self.metric_name, self.models(), len(self.seeds) > 1
         names = [name, *beside]
-        cells = [["Model", *(f"Test {each}" for each in names), *["Range over seeds"] * several]]
+        cells = [["Model", *(f"Test {each}" for each in names), *[f"{name} by seed"] * several]]
         for label, seeds in models.items():
             values = [each[name].value for each in seeds if name in each]
             spread = " to ".join(units.metric(name, end(values)) for end in (min, max))
@@ -113,7 +129,7 @@ class Comparison(Record):
             reached = next(at for at, value in enumerate(curve, 1) if value >= goal)
             spent = units.duration(seconds[label]), units.size(traffic[label])
             cells.append([label, f"{reached} of {len(curve)}", *spent, cost])
-        return cells
+        return cells if any(row[-1] for row in cells[1:]) else [row[:-1] for row in cells]
 
     def _gains(self, sites: Mapping[str, Sequence[Gain]], beside: list[str]) -> Cells:
         name = self.metric_name
@@ -136,12 +152,13 @@ class Comparison(Record):
         if not gain:
             return "\u2013", "too few rows to tell"
         value, low, high = map(self.difference, (gain.value, gain.low, gain.high))
-        unit = " points" * (self.metric_name == "accuracy")
         verdict = "helps" if gain.low > 0 else "hurts" if gain.high < 0 else "no clear difference"
-        return f"{value}{unit}\n{low} to {high}", verdict
+        return f"{value}{self.unit}\n{low} to {high}", verdict
 
     def difference(self, value: float) -> str:
-        return f"{100 * value:+.1f}" if self.metric_name == "accuracy" else f"{value:+.3f}"
+        if not value:
+            return "0"
+        return f"{100 * value:+.1f}" if self.unit else f"{value:+.3f}"
 
     def _alone(self) -> Cells:
         name = self.metric_name

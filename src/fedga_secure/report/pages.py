@@ -75,7 +75,7 @@ def evaluation_page(tested: Tested, lead: str) -> str:
 
 
 def _title(tested: Tested) -> str:
-    return f"Predicting {tested.findings.task.target}" if tested.findings else "Training run"
+    return f"Predicting {tested.findings.task.outcome}" if tested.findings else "Training run"
 
 
 def _results(tested: Tested, here: str | None = None) -> list[Section]:
@@ -122,7 +122,12 @@ def comparison_page(comparison: Comparison) -> str:
             (s, mean) for s, seeds in sites.items() if (mean := mean_of(g.gain for g in seeds))
         ]
         if 0 < len(gains) <= _MOST_SITES:
-            picture = charts.forest(gains, f"gain in {name}", comparison.difference, guide=0)
+            picture = charts.forest(
+                gains,
+                f"gain in {name}{comparison.unit and ' (points)'}",
+                comparison.difference,
+                guide=0,
+            )
             figures.append(Figure(f"What a site gains on {rows} test rows", picture))
     sections = [
         Section("At a glance", figures=figures),
@@ -131,6 +136,7 @@ def comparison_page(comparison: Comparison) -> str:
     ]
     lead = (
         f"{units.counted(len(first.summary.samples), 'participant')}, "
-        f"{units.counted(len(comparison.seeds), 'seed')}. Joined is the run {first.label}."
+        f"{units.counted(len(comparison.seeds), 'seed')}. Joined is the run {first.label}. "
+        + comparison.positive()
     )
     return document("Comparison", lead, sections)

@@ -1,5 +1,6 @@
 """The sections of a page that show a model's results."""
 
+import math
 from collections.abc import Iterator, Mapping
 from functools import partial
 
@@ -130,14 +131,17 @@ def _residuals(task: Task, results: Results) -> Figure:
 
 
 def _risk_groups(task: Task, results: Results) -> Figure:
+    highest = max(point.seen.high for point in results.points)
+    per = 10 ** max(0, math.ceil(1 - math.log10(highest)))
     rows = [
         (f"group {number}, {units.counted(point.rows, 'row')}", point.seen)
         for number, point in enumerate(results.points, 1)
     ]
+    title = f"events per {units.counted(per, 'unit')} of {task.target}"
     return Figure(
         "Events by predicted risk",
-        charts.forest(rows, f"events per unit of {task.target}", "{:.2g}".format, guide=0),
-        "Group 1 has the lowest predicted risk.",
+        charts.forest(rows, title, lambda rate: f"{per * rate:,.1f}", guide=0),
+        "Group 1 has the lowest predicted risk. A rate is a group's events over its total time.",
     )
 
 
@@ -147,7 +151,7 @@ def _importance(task: Task, results: Results) -> Figure:
     return Figure(
         "Which columns matter",
         charts.forest(rows[:_MOST_ROWS], _LOSSES[task.kind], "{:z.3f}".format, guide=0),
-        "How much worse the model does when a column is shuffled within each site's test rows. "
+        "How much worse the model does when a column is shuffled among the test rows. "
         f"Columns that carry the same information hide each other.{part}",
     )
 

@@ -9,11 +9,18 @@ from fedga_secure.config.data import Data
 from fedga_secure.data import sources
 from fedga_secure.data.evidence import Predictor, task_of
 from fedga_secure.data.remembered import recall
+from fedga_secure.data.rows import Rows
 from fedga_secure.data.trained import load_run
 from fedga_secure.errors import ConfigError, DataError
 from fedga_secure.evaluation.judge import Evidence, judge_alone, judge_each
 from fedga_secure.evaluation.results import FEWEST, Findings
+from fedga_secure.records import parse
+from fedga_secure.report.record import RECORD, RunRecord, hashes
 from fedga_secure.report.summary import Tested
+from fedga_secure.settings.run import MAX_PARTICIPANTS
+from fedga_secure.storage import read_file
+
+_RECORD_LIMIT = 256 << 20
 
 
 def evaluate(
@@ -28,12 +35,32 @@ def evaluate(
     rows, notes = sources.labelled(file, scaling.columns, data)
     if rows.people < FEWEST:
         raise DataError(f"{file} has {rows.people} people with a label; results need {FEWEST}")
+    if _was_read_by(run, file):
+        notes.append(f"The run itself read {file.name}. Rows that it trained on flatter the model.")
     predictor = Predictor(scaling, model)
     evidence = predictor.evidence(task, rows)
-    names = [] if rows.sites is None else sorted(set(rows.sites.tolist()))
+    names = _site_names(rows, data, file)
     parts = {str(n): Evidence(evidence.test.take(np.flatnonzero(rows.sites == n))) for n in names}
     tested = Tested(notes=notes)
     tested.add(
         Findings(task=task, overall=judge_alone(task, evidence), sites=judge_each(task, parts))
     )
     return tested
+
+
+def _site_names(rows: Rows, data: Data, file: Path) -> list[str]:
+    if rows.sites is None:
+        if data.site_column:
+            raise DataError(f"{file} has no column {data.site_column!r} to give results by")
+        return []
+    names = sorted(set(rows.sites.tolist()))
+    if len(names) > MAX_PARTICIPANTS:
+        raise DataError(f"{data.site_column!r} has over {MAX_PARTICIPANTS:,} different values")
+    return names
+
+
+def _was_read_by(run: Path, file: Path) -> bool:
+    if not (path := run / RECORD).exists():
+        return False
+    record = parse(RunRecord, read_file(path, "the run's record", _RECORD_LIMIT), str(path))
+    return not set(record.data.values()).isdisjoint(hashes([file]).values())
