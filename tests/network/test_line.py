@@ -102,8 +102,6 @@ def log_in(dialer):
 
 @pytest.fixture
 def hub(monkeypatch):
-    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
-        monkeypatch.delenv(name)
     monkeypatch.setattr(line, "_PAUSE", 0.02)
     monkeypatch.setattr(fleet, "_HOLD", 1)
     with ExitStack() as stack:

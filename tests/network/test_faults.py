@@ -1,0 +1,181 @@
+"""A networked run finishes what it starts: real processes are killed, paused and restarted."""
+
+import os
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from parties import OFFLINE_AFTER, Gate, history, log, wait_for
+from safetensors.torch import load_file
+
+
+def assert_same_model(*folders):
+    first, *others = (load_file(f"{folder}/model.safetensors") for folder in folders)
+    for other in others:
+        torch.testing.assert_close(first, other, atol=2e-5, rtol=0)
+
+
+def assert_nothing_is_left():
+    assert not [*Path().glob("*/checkpoint"), *Path().glob("*/.fedga-*")]
+    assert not [*Path("keys").glob("*.runkey")]
+
+
+def test_the_run_survives_a_failing_a_killed_and_a_slow_site_and_a_killed_server(parties):
+    parties.agree("abcd", "rounds = 8\ndeadline = 7")
+    Path("a.fails.1").touch()
+    killed, crash, slow = (Gate(at).close() for at in ("d.train.3", "hub.collect.5", "b.train.7"))
+    parties.start_all()
+
+    killed.wait(), parties.kill("d")
+    wait_for(lambda: len(history()) >= 3)
+    parties.start("d")
+    crash.wait(), parties.kill("hub"), parties.start("hub", "--resume")
+    wait_for(lambda: len(history()) >= 7)
+    slow.open(), parties.finish()
+
+    rounds = history()
+    assert [record["round"] for record in rounds] == [*range(1, 9)]
+    assert rounds[0]["left_out"] == {"a": "it failed locally"}
+    assert rounds[2]["left_out"]["d"] == rounds[6]["left_out"]["b"] == "no reply in time"
+    assert rounds[4]["groups"] == []  # there is never a second upload for a round
+    assert len(rounds[7]["fitness"]) == 4
+    assert "Doe" in log("a") and "Traceback" in log("a")
+    assert not any("Doe" in path.read_text() for path in [Path("hub.log"), *Path("hub").iterdir()])
+    assert "waiting for b to train" in log("hub")
+    assert_same_model(*"abcd"), assert_nothing_is_left()
+
+
+def test_a_site_that_the_run_needs_may_restart_and_a_new_folder_keeps_its_journal(parties):
+    parties.agree("abc")
+    greeted, training = Gate("a.invite").close(), Gate("a.train.2").close()
+    parties.start("hub"), parties.start("a"), parties.start("b")
+    greeted.wait(), greeted.open()
+    wait_for(lambda: "waiting for c to join" in log("hub"))
+    parties.kill("a"), parties.start("a")
+    wait_for(lambda: "a has joined again" in log("hub"))
+    parties.start("c")
+
+    training.wait(), parties.kill("a"), parties.start("a", out="elsewhere")
+    parties.finish()
+    assert "the request is replayed" in log("a")
+    assert [len(record["groups"][0]) for record in history()] == [3, 3, 3]
+    assert_same_model("elsewhere", "b")
+
+
+def test_sites_follow_a_server_that_is_restarted_before_the_run_is_founded(parties):
+    parties.agree("abc")
+    parties.start("hub"), parties.start("a"), parties.start("b")
+    wait_for(lambda: "waiting for c to join" in log("hub"))
+    parties.kill("hub"), parties.start("hub", "--resume"), parties.start("c")
+    parties.finish()
+
+
+def test_a_second_join_is_refused_and_the_first_gets_its_model(parties):
+    parties.agree("abc")
+    shutil.copytree("keys", "copied")
+    training = Gate("b.train.2").close()
+    parties.start_all(), training.wait()
+    first = parties.latest["a"]
+    for keys, words in [("keys", "is running on this machine"), ("copied", "is connected already")]:
+        parties.start("a", "--keys", keys, out="second")
+        assert parties.end_of("a") == 1 and words in log("a")
+    assert "Refused a second `join` as a" in log("hub")
+    parties.latest["a"] = first
+    training.open(), parties.finish()
+    assert_same_model(*"abc")
+
+
+def test_a_site_restarted_on_other_data_does_not_keep_its_weight(parties):
+    parties.agree("abcd", "rounds = 4")
+    before, meanwhile = Gate("hub.collect.1").close(), Gate("b.train.2").close()
+    parties.start_all(), before.wait()
+    parties.kill("a"), parties.start("a", SAMPLES=500)
+    wait_for(lambda: "a has joined again" in log("hub"))
+    before.open()
+    assert parties.end_of("a") == 1
+    assert "joined the run with 10 samples" in log("a") and "now has 500" in log("a")
+    wait_for(lambda: "a cannot take part: it was restarted with another number" in log("hub"))
+
+    meanwhile.wait(), parties.start("a")
+    wait_for(lambda: log("hub").count("a has joined again") == 2)
+    meanwhile.open(), parties.finish()
+    assert history()[-1]["groups"] == [dict.fromkeys("abcd", 10)]
+
+
+@pytest.mark.parametrize("kind", ["assess", "evaluate"])
+def test_a_site_that_loses_its_key_at_the_closing_is_dealt_it_again(parties, kind):
+    parties.agree("abc", "rounds = 2")
+    closing = Gate(f"a.{kind}").close()
+    parties.start_all(), closing.wait(), parties.kill("a")
+    (key,) = Path("keys").glob("a.*.runkey")
+    key.unlink()
+    parties.start("a"), parties.finish()
+    assert_same_model(*"abc"), assert_nothing_is_left()
+
+
+def test_a_server_killed_during_delivery_finishes_with_sites_that_have_the_model(parties):
+    parties.agree("abc", "rounds = 2")
+    delivery = Gate("hub.finish").close()
+    parties.start_all(), delivery.wait(), parties.kill("hub")
+    parties.finish(*"abc")
+    stored = Path("a/model.safetensors").read_bytes()
+
+    parties.start("a"), parties.start("b"), parties.start("hub", "--resume")
+    parties.finish("hub", "a", "b")
+    assert "Not yet delivered to c" in log("hub") and Path("hub/checkpoint/state.json").exists()
+    assert Path("a/model.safetensors").read_bytes() == stored  # fresh noise could be averaged out
+
+    parties.start("c"), parties.start("hub", "--resume")
+    parties.finish("hub", "c")
+    assert_same_model(*"abc"), assert_nothing_is_left()
+
+
+def test_a_paused_server_goes_on(parties):
+    parties.agree("abc")
+    training = Gate("a.train.2").close()
+    parties.start_all(), training.wait()
+    os.kill(parties.latest["hub"].pid, signal.SIGSTOP)
+    time.sleep(OFFLINE_AFTER + 1)
+    os.kill(parties.latest["hub"].pid, signal.SIGCONT)
+    training.open(), parties.finish()
+    assert not any(record["left_out"] for record in history())
+
+
+def test_a_run_that_cannot_go_on_hands_out_its_best_model_and_resumes(parties):
+    parties.agree("abc", "rounds = 4")
+    (flag := Path("a.fails.3")).touch()
+    parties.start_all()
+    assert parties.end_of("hub") == 1 and "a: it failed locally" in log("hub")
+    early = load_file("b/model.safetensors")["bias"]
+    flag.unlink(), parties.start("hub", "--resume"), parties.finish()
+    assert (load_file("b/model.safetensors")["bias"] > early + 0.01).all()
+    assert_same_model(*"abc"), assert_nothing_is_left()
+
+
+def test_a_learner_that_always_raises_ends_its_join_with_the_traceback(parties):
+    parties.agree("abcd", "rounds = 3")
+    Path("d.fails.always").touch()
+    parties.start_all()
+    assert parties.end_of("d") == 1
+    assert "failed in every round" in log("d") and "Traceback" in log("d")
+    parties.finish("hub", *"abc")
+
+
+def test_a_site_with_another_architecture_is_told_why_and_so_is_the_server(parties):
+    parties.agree("abcd")
+    training = Gate("a.train.2").close()
+    for name in ("hub", *"abc"):
+        parties.start(name)
+    parties.start("d", INPUTS=5)
+    assert parties.end_of("d") == 1 and "24 values against 16" in log("d")
+    training.wait()
+    assert "d cannot take part: its model has another architecture" in log("hub")
+    assert "another architecture" in history()[0]["left_out"]["d"]
+
+    parties.start("d")
+    wait_for(lambda: "d has joined again" in log("hub"))
+    training.open(), parties.finish()
+    assert_same_model(*"abcd")
