@@ -9,7 +9,8 @@ import pytest
 from cryptography.hazmat.primitives import serialization as forms
 from support import cli, ok
 
-from fedga_secure.errors import KeyFileError
+from fedga_secure import lockbox
+from fedga_secure.errors import KeyFileError, NetworkError
 from fedga_secure.keys import tls
 from fedga_secure.keys.folder import KeyFolder
 from fedga_secure.lockbox import read_secret, write_secret
@@ -23,6 +24,11 @@ SAMPLES = Path(__file__).parent / "samples"
 def _passphrases(monkeypatch):
     monkeypatch.setenv("FEDGA_PASSPHRASE", OLD)
     monkeypatch.setenv("FEDGA_NEW_PASSPHRASE", NEW)
+
+
+@pytest.fixture
+def _quick_locks(monkeypatch):
+    monkeypatch.setattr(lockbox, "_PASSPHRASE_COST", 8)
 
 
 def cost(path):
@@ -48,6 +54,7 @@ def test_only_a_random_token_makes_a_cheap_lock():
         Token(OLD.encode())
 
 
+@pytest.mark.usefixtures("_quick_locks")
 def test_the_tls_key_is_locked_like_an_identity_and_never_written_in_the_clear(monkeypatch):
     written, write = [], Path.write_bytes
     monkeypatch.setattr(Path, "write_bytes", lambda p, data: written.append(data) or write(p, data))
@@ -71,6 +78,16 @@ def test_the_first_releases_tls_key_is_upgraded_when_it_is_used():
     start("hub", OLD)
 
 
+@pytest.mark.parametrize("command", [["rotate", "hub"], ["certificate", "localhost"]])
+@pytest.mark.usefixtures("_quick_locks")
+def test_the_first_releases_tls_key_is_upgraded_even_without_its_certificate(command):
+    ok("keys", "new", "hub"), first_release(), KEYS.certificate.unlink()
+    cli("keys", *command)
+    assert cost("keys/tls.key") == cost("keys/hub.identity")
+    with pytest.raises(NetworkError, match="`fedga keys certificate` makes a pair"):
+        start("hub", OLD)
+
+
 def test_a_users_own_key_is_only_read(monkeypatch):
     first_release()
     key = forms.load_pem_private_key(Path("keys/tls.key").read_bytes(), OLD.encode())
@@ -82,6 +99,7 @@ def test_a_users_own_key_is_only_read(monkeypatch):
         assert Path("own.pem").read_bytes() == pem
 
 
+@pytest.mark.usefixtures("_quick_locks")
 def test_a_new_passphrase_covers_the_retired_keys_and_the_tls_key():
     ok("keys", "new", "hub"), ok("keys", "rotate", "hub"), first_release()
     ok("keys", "passphrase", "hub")
@@ -91,6 +109,7 @@ def test_a_new_passphrase_covers_the_retired_keys_and_the_tls_key():
     assert read_secret(Path("keys/tls.key"), "TLS key", NEW)
 
 
+@pytest.mark.usefixtures("_quick_locks")
 def test_in_a_shared_folder_the_server_starts_whoever_changes_passphrase():
     ok("keys", "new", "a"), ok("keys", "new", "b"), ok("keys", "certificate", "localhost")
     ok("keys", "passphrase", "a")

@@ -39,7 +39,9 @@ class KeyFolder:
         return PublicIdentity(read_lockbox(self._existing(name), "identity").label)
 
     def load(self, name: str, passphrase: str) -> Identity:
-        return Identity(name, read_secret(self._existing(name), "identity", passphrase))
+        identity = Identity(name, read_secret(self._existing(name), "identity", passphrase))
+        tls.upgrade(self.certificate, self.path / "tls.key", passphrase)
+        return identity
 
     def create(self, name: str, passphrase: str) -> Identity:
         path = self.file(name)
@@ -74,6 +76,7 @@ class KeyFolder:
     ) -> None:
         private = self.path / "tls.key"
         if self.certificate.exists() or private.exists():
+            tls.upgrade(self.certificate, private, passphrase)  # before it is moved out of reach
             raise KeyFileError(f"{private} or {self.certificate} exists; move both away first")
         self.prepare()
         tls.make_certificate(hosts, expires, self.certificate, private, passphrase)

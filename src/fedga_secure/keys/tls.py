@@ -6,6 +6,7 @@ import logging
 import os
 import secrets
 import ssl
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from fedga_secure.errors import ConfigError, FormatError, NetworkError, StorageError
+from fedga_secure.errors import ConfigError, FormatError, KeyFileError, NetworkError, StorageError
 from fedga_secure.legacy import tls_key
 from fedga_secure.lockbox import read_secret, write_secret
 from fedga_secure.storage import read_file, write_file
@@ -72,13 +73,22 @@ def load_key(path: Path, passphrase: str) -> PrivateKeyTypes:
 
 def is_users_own(certificate: Path, key: Path) -> bool:
     """Such a key is only ever read: other programs may depend on it."""
-    if not _is_pem(key):
+    if not tls_key.is_one(key):
+        return _is_pem(key)
+    if not certificate.exists():
         return False
     try:
         chain = x509.load_pem_x509_certificates(read_file(certificate, "the TLS certificate"))
     except (ValueError, FormatError):
         return True
-    return chain[0].subject != _SUBJECT or not tls_key.is_one(key)
+    return chain[0].subject != _SUBJECT
+
+
+def upgrade(certificate: Path, key: Path, passphrase: str) -> None:
+    """Lock a key in the first release's form anew, if it is there and the passphrase opens it."""
+    with suppress(FormatError, KeyFileError):
+        if tls_key.is_one(key) and not is_users_own(certificate, key):
+            load_key(key, passphrase)
 
 
 def _is_pem(path: Path) -> bool:

@@ -1,5 +1,6 @@
 """What `serve` and `join` both begin with: the agreed config, and the party's own identity."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from fedga_secure.config.file import Config, load_config
 from fedga_secure.errors import ConfigError, KeyFileError
 from fedga_secure.keys.folder import KeyFolder
+from fedga_secure.lockbox import PASSPHRASE_VARIABLE
 
 ConfigSource = str | Path | Config
 
@@ -21,6 +23,10 @@ def address_in(config: Config) -> str:
     if not config.network.address:
         raise ConfigError('the config needs the server\'s address: [network] address = "host:port"')
     return config.network.address
+
+
+def passphrase_or_variable(given: str | None) -> str:
+    return given or os.environ.get(PASSPHRASE_VARIABLE, "")
 
 
 def own_name(folder: KeyFolder, config: Config, keys: Iterable[str | None], role: str) -> str:
