@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import torch
-from support import ok
+from support import SGD, Seeker, blobs, ok
 
 import fedga_secure as fedga
 from fedga_secure import cli
@@ -48,6 +48,36 @@ class Learner:
 
 def data(site):
     return {site: Learner(site)}
+
+
+def alike_everywhere():
+    """A model, a learner or a dataset for each site, settings, and the server's operators."""
+    torch.manual_seed(0)
+    sites = dict(zip("abcd", [Seeker(0.1), *blobs(3)], strict=True))
+    operators = {
+        "selection": lambda population: ["a", "b", "c"],
+        "crossover": lambda pool: [pool.shares],
+        "mutation": lambda pool, children: fedga.Mutation(noise=0.01),
+    }
+    return torch.nn.Linear(4, 3), sites, {"rounds": 3, "training": SGD}, operators
+
+
+def _announce(record):
+    print("heard of", record.round)
+
+
+def serve_from_python():
+    _, _, settings, operators = alike_everywhere()
+    options = {"on_round": _announce, "out": "hub", "tensorboard": "board"}
+    assert len(fedga.serve("federation.toml", **settings, **operators, **options).history) == 3
+
+
+def site_from_python(name):
+    model, sites, settings, _ = alike_everywhere()
+    result = fedga.join(
+        "federation.toml", model, sites[name], name=name, on_round=_announce, **settings
+    )
+    torch.save(result.model.state_dict(), f"{name}.pt")
 
 
 def wait_for(condition, seconds=90):

@@ -24,7 +24,7 @@ def assert_nothing_is_left():
 
 
 def test_the_run_survives_a_failing_a_killed_and_a_slow_site_and_a_killed_server(parties):
-    parties.agree("abcd", "rounds = 8\ndeadline = 7")
+    parties.agree("abcd", "rounds = 7\ndeadline = 7")
     Path("a.fails.1").touch()
     killed, crash, slow = (Gate(at).close() for at in ("d.train.3", "hub.collect.5", "b.train.7"))
     parties.start_all()
@@ -37,7 +37,8 @@ def test_the_run_survives_a_failing_a_killed_and_a_slow_site_and_a_killed_server
     slow.open(), parties.finish()
 
     rounds = history()
-    assert [record["round"] for record in rounds] == [*range(1, 9)]
+    assert [record["round"] for record in rounds] == [*range(1, len(rounds) + 1)]
+    assert sum(bool(record["groups"]) for record in rounds) == 7
     assert rounds[0]["left_out"] == {"a": "it failed locally"}
     assert rounds[2]["left_out"]["d"] == rounds[6]["left_out"]["b"] == "no reply in time"
     assert rounds[4]["groups"] == []  # there is never a second upload for a round

@@ -39,7 +39,7 @@ def serve(
         def on_round(record: "RoundRecord") -> None:
             terminal.say(f"Round {record.round}: {status(record)}")
             terminal.warn(*(f"  {site}: {why}" for site, why in record.left_out.items()))
-            update(record.round, "")
+            update(min(record.round, settings.rounds), "")  # an empty round is made up for
 
         def on_wait(doing: str, sites: list[str]) -> None:
             more = f" and {len(sites) - _NAMES_SHOWN} more" if len(sites) > _NAMES_SHOWN else ""
@@ -69,9 +69,7 @@ def join(
     out: o.Out = None,
     keys: o.Keys = Path("keys"),
     wait: Annotated[float, Option(min=0, help="Seconds to keep trying to reach the server.")] = 600,
-    start_from: Annotated[
-        Path | None, Option(help="This site's folder of an earlier run, to begin from its model.")
-    ] = None,
+    start_from: o.StartFrom = None,
     resume: Annotated[
         bool, Option("--resume", help="Carry on a run that release 0.1 began.")
     ] = False,
@@ -102,7 +100,8 @@ def join(
 
         def on_round(report: "SiteRound") -> None:
             fitness = "" if report.fitness is None else f", fitness {report.fitness:.3f}"
-            update(report.round, f"round {report.round} trained{fitness}; waiting for the server")
+            done = min(report.round, settings.rounds)
+            update(done, f"round {report.round} trained{fitness}; waiting for the server")
 
         result = join(
             settings,

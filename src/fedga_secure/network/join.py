@@ -1,6 +1,7 @@
 """`fedga.join`: one site's side of a federation."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -81,7 +82,7 @@ def join(
         raise ConfigError("join needs this site's data: a dataset or a Learner")
     agreement = Agreement(config, Roster.from_section(config.roster))
     folder = SiteFolder(Path(out or fresh_path(f"{name}-")))
-    identity = own.load(name, passphrase or "")
+    identity = own.load(name, party.passphrase_or_variable(passphrase))
     trusted = config.network.certificate and config.locate(config.network.certificate)
     dialer, token = Dialer(address, trusted, identity), identity.passphrase_for("run keys")
 
@@ -94,6 +95,8 @@ def join(
         else:
             job = from_datasets(partial(models.clone, model), config, {name: data}, **given)
             job = job.starting_from(earlier) if earlier else job
+        if earlier and not job.start:  # or the run would start from whatever the dealer has
+            job = replace(job, start="an earlier model")
         working, layout = _prepared(job, config, device)
         log.info("Joining %s as %s", address, name)
         if on_ready:

@@ -1,6 +1,5 @@
 """`fedga.serve`: the coordinator's side of a federation."""
 
-import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,7 +12,6 @@ from fedga_secure.evolution.strategies import strategy_for
 from fedga_secure.keys.folder import KeyFolder
 from fedga_secure.keys.roster import Roster
 from fedga_secure.keys.tls import server_context
-from fedga_secure.lockbox import PASSPHRASE_VARIABLE
 from fedga_secure.network import party
 from fedga_secure.network.fleet import Fleet
 from fedga_secure.network.link import Link
@@ -69,7 +67,7 @@ def serve(
     strategy = strategy_for(config, selection=selection, crossover=crossover, mutation=mutation)
     folder, own = RunFolder(Path(out or fresh_path("server-"))), KeyFolder(Path(keys))
     name = party.own_name(own, config, [config.roster.server], "the server")
-    identity = own.load(name, secret := passphrase or os.environ.get(PASSPHRASE_VARIABLE, ""))
+    identity = own.load(name, secret := party.passphrase_or_variable(passphrase))
     pair = Path(certificate or own.certificate), Path(tls_key or own.tls_key(name))
     tls = server_context(*pair, secret)
     notes = advice.notes(config, len(config.roster.participants))
@@ -85,6 +83,8 @@ def serve(
 
         with listening(Fleet(link), endpoint, tls):
             log.info("Serving on %s; output in %s", endpoint, folder.path)
+            if server.state.progress.old_run:
+                log.info("Release 0.1 began this run, so each site must join with --resume.")
             for warning in advice.warnings(config):
                 log.warning(warning)
             coordinate(server, FlowerTransport(link, config.deadline, on_wait), save)

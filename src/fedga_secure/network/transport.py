@@ -12,7 +12,7 @@ from fedga_secure.runtime.coordinator import log
 
 DEFAULT_DEADLINE = 3600.0
 _RECONNECTING = 30.0  # seconds that sites get to come back after the server starts, and at the end
-_MISFITS: set[m.Problem] = {"settings", "architecture", "start", "data", "founders"}
+_MISFITS: set[m.Problem] = {"settings", "architecture", "start", "data", "founders", "run"}
 
 
 class FlowerTransport:
