@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from fedga_secure.schemes.server_key import ServerKey as ServerKey
     from fedga_secure.schemes.wire import EncryptedModel as EncryptedModel
     from fedga_secure.settings.evolution import Evolution as Evolution
+    from fedga_secure.settings.privacy import Privacy as Privacy
     from fedga_secure.settings.training import Training as Training
 
 _HOMES = {
@@ -35,6 +36,7 @@ _HOMES = {
     "Mutation": "evolution.population",
     "Pool": "evolution.population",
     "Population": "evolution.population",
+    "Privacy": "settings.privacy",
     "Result": "runtime.local",
     "RoundRecord": "protocol.records",
     "Score": "protocol.learner",

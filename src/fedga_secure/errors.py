@@ -46,6 +46,10 @@ class PrivacyError(RefusedError):
     """A plan would reveal too much about one participant."""
 
 
+class BudgetError(FedGAError):
+    """A site's privacy budget is spent."""
+
+
 class QuorumError(FedGAError):
     """Too few participants are left to go on."""
 

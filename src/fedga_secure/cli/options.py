@@ -32,6 +32,7 @@ Split = Annotated[str | None, Option(help="iid, or dirichlet for skewed labels."
 Alpha = Annotated[float | None, Option(help="Dirichlet's alpha; smaller is more skewed.")]
 SiteColumn = Annotated[str | None, Option(help="Split by this column instead.")]
 Rounds = Annotated[int | None, Option(help="Default: 20.")]
+Epsilon = Annotated[float | None, Option(help="Differential privacy, with this budget.")]
 Seed = Annotated[int | None, Option(help="Drives splits, batches and plans; never keys.")]
 Out = Annotated[Path | None, Option(help="The output folder. Default: a new one in runs/.")]
 Keys = Annotated[Path, Option(help="The key folder.")]
@@ -51,6 +52,7 @@ _TOP_LEVEL = ("participants", "per_round", "rounds", "scheme", "strategy", "seed
 def settings(**given: Any) -> dict[str, Any]:
     """Options under the dotted names that they have in a config."""
     dotted = {name: name for name in _TOP_LEVEL} | {
+        "epsilon": "privacy.epsilon",
         "data": "data.path",
         "threshold": "model.threshold",
     }

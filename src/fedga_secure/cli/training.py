@@ -38,8 +38,9 @@ def overrides(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def status(record: "RoundRecord") -> str:
-    test = "" if record.test_metric is None else f", test {record.test_metric:.3f}"
-    return f"fitness {record.mean_fitness:.3f}{test}"
+    figures = {"fitness": record.mean_fitness, "test": record.test_metric}
+    known = [f"{name} {value:.3f}" for name, value in figures.items() if value is not None]
+    return ", ".join(known) or "done"
 
 
 def spare_threads(job: "Job") -> None:
@@ -79,6 +80,7 @@ def run(
     rounds: o.Rounds = None,
     scheme: Annotated[str | None, Option(help="ckks (default), paillier or plain.")] = None,
     strategy: Annotated[str | None, Option(help="genetic (default), patent or fedavg.")] = None,
+    epsilon: o.Epsilon = None,
     seed: o.Seed = None,
     ignore: o.Ignore = None,
     split: o.Split = None,
@@ -110,6 +112,7 @@ def run(
         rounds=rounds,
         scheme=scheme,
         strategy=strategy,
+        epsilon=epsilon,
         seed=seed,
         ignore=ignore,
         split=split,

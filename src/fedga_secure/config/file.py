@@ -114,11 +114,13 @@ def load_config(
         tree = read_toml(path).unwrap()
         tree["folder"] = path.resolve().parent / str(tree.get("folder", ""))
     for name, value in overrides.items():
+        if value is None:
+            continue
         section, _, key = name.rpartition(".")
         table = tree.setdefault(section, {}) if section else tree
         if name == "data.recode" and value and isinstance(table, dict):
             value = merged(table.get(key), value)
-        if value is not None and isinstance(table, dict):
+        if isinstance(table, dict):
             table[key] = value.resolve() if isinstance(value, Path) else value
             if name == "data.path":
                 table.pop("sites", None)

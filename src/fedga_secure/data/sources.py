@@ -18,6 +18,7 @@ from fedga_secure.learning import splits
 DEFAULT_PARTICIPANTS = 9
 ROWS_PER_PARTICIPANT = 50  # fewer participants by default, rather than fewer rows each
 PEOPLE_PER_PARTICIPANT = 10
+PRIVATE_BUCKETS = 127
 Parts = tuple[Schema, list[Rows], Rows | None, list[str]]  # each file's rows, test rows, notes
 
 
@@ -52,7 +53,7 @@ def draft(config: Config) -> tuple[Schema, str | None, list[str]]:
     if not paths or arrays.holds_arrays(paths[0]):
         return load(config).schema, None, []
     table, persons = _open(paths[0], config.columns, data)
-    columns, notes = schema.complete(config.columns, [(table, persons)], data)
+    columns, notes = _complete(config, [(table, persons)])
     encoder = Encoder(schema.with_positive(columns, data.positive))
     encoder.rows(table, data, persons.group, data.site_column)
     if encoder.problems:
@@ -145,6 +146,15 @@ def _open(path: Path, columns: Schema, data: Data) -> schema.Source:
     return table, people.find(table, data, columns.features)
 
 
+def _complete(config: Config, opened: list[schema.Source]) -> tuple[Schema, list[str]]:
+    """Under differential privacy neither a list nor a count of categories comes from the data."""
+    columns, notes = schema.complete(config.columns, opened, config.data)
+    if config.privacy and not config.columns.features:
+        hashed = dict.fromkeys(columns.codes, PRIVATE_BUCKETS)
+        columns = columns.changed(categories={}, hashed=hashed)
+    return columns, notes
+
+
 def _tables(config: Config, paths: list[Path]) -> Parts:
     data, opened, problems = config.data, [], []
     for path in paths:
@@ -154,7 +164,7 @@ def _tables(config: Config, paths: list[Path]) -> Parts:
             problems.append(str(error))
     if not opened:
         raise DataError("\n".join(dict.fromkeys(problems)))
-    columns, notes = schema.complete(config.columns, opened, data)
+    columns, notes = _complete(config, opened)
     encoder = Encoder(schema.with_positive(columns, data.positive))
     # With a file for each site, only a test file has a use for the site column.
     site_column = None if data.sites else data.site_column

@@ -32,6 +32,12 @@ test_fraction = 0.2    # rows set aside to test the final model
 # listed; they are used all the same, through the buckets under [columns.hashed].
 {columns}\
 {recode}\
+{privacy}\
+"""
+_PRIVACY = """
+# Everything in this file is taken as public. See docs/privacy.md.
+[privacy]
+epsilon = {:g}
 """
 
 
@@ -49,6 +55,7 @@ def starter_config(config: Config, folder: Path) -> tuple[str, list[str]]:
         data=tomlkit.dumps(data),
         columns=_columns(columns if path else Schema()),
         recode="\n" + tomlkit.dumps({"data": {"recode": recode}}) if recode else "",
+        privacy=_PRIVACY.format(config.privacy.epsilon) if config.privacy else "",
     )
     return text, notes
 

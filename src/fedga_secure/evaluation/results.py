@@ -97,4 +97,5 @@ class Findings(Record):
     overall: Results | None  # None if the sites could not add theirs up
     sites: dict[str, Results] = Field(default_factory=dict)
     summed_over: tuple[str, ...] = ()  # empty if `overall` is of rows in one place
+    is_noisy: bool = False  # `overall` is differentially private
     threshold_chosen: bool = False  # on held-out rows, and not given

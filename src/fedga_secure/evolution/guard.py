@@ -31,6 +31,7 @@ class Guard:
     loss: float = 0.0  # of the latest candidate
     above_best: float = 0.0
     was_above_best: float = 0.0
+    is_blind: bool = False  # the losses say nothing, so the latest candidate counts as the best
 
     def after(
         self, trained: int, bred_in: int, reports: Mapping[str, Report], candidate: int
@@ -53,11 +54,11 @@ class Guard:
 
     @property
     def is_best(self) -> bool:
-        return self.above_best < 0
+        return self.is_blind or self.above_best < 0
 
     @property
     def near_best(self) -> bool:
-        return self.above_best <= TOLERANCE
+        return self.is_blind or self.above_best <= TOLERANCE
 
     @property
     def trusts_momentum(self) -> bool:

@@ -55,8 +55,8 @@ class Memory:
 
 @dataclass(frozen=True)
 class Verdict:
-    mean_fitness: float
-    held_out_loss: float  # of the leading candidate
+    mean_fitness: float | None
+    held_out_loss: float | None  # of the leading candidate
     new_best: int | None  # that candidate, if it is the best so far
     stop: str | None  # why this round is to be the last
     flagged: dict[str, str]  # name -> reason
@@ -102,6 +102,7 @@ def draw(
 
 def judge(rules: Rules, memory: Memory, reports: Reports) -> tuple[Memory, Verdict]:
     settings, flagged = rules.settings, dict[str, str]()
+    memory = replace(memory, guard=replace(memory.guard, is_blind=bool(settings.privacy)))
     if rules.strategy.watchful:
         watched, flagged = watch.observe(memory.watch, _voices(rules, memory, reports), settings)
         memory = replace(memory, watch=watched)
@@ -120,7 +121,8 @@ def judge(rules: Rules, memory: Memory, reports: Reports) -> tuple[Memory, Verdi
         stop = f"no better held-out loss for {settings.patience} rounds"
     elif memory.trained + 1 >= settings.rounds:
         stop = ALL_DONE
-    verdict = Verdict(mean_fitness, guard.loss, leader if guard.is_best else None, stop, flagged)
+    fitness, loss = (None, None) if guard.is_blind else (mean_fitness, guard.loss)
+    verdict = Verdict(fitness, loss, leader if guard.is_best else None, stop, flagged)
     voices = {n: weight for n, (_, weight) in rota.heard.items() if n not in memory.watch.excluded}
     voices |= {name: report.samples for name, report in reports.items()}
     return replace(memory, rota=rota, guard=guard, voices=voices, lead=rules.strategy.lead), verdict
@@ -229,6 +231,8 @@ def _wants_siblings(rules: Rules, memory: Memory, last: bool) -> bool:
     """They cost a download each, so by default only when the loss stops falling, and at the end."""
     if last and rules.settings.per_round:
         return False  # everyone would fetch them, which costs as much as many rounds
+    if rules.settings.privacy:
+        return False  # nobody would score them
     if (every := rules.settings.evolution.siblings_every) is None:
         return last or (memory.momentum > 0 and not memory.guard.trusts_momentum)
     return every > 0 and (last or memory.trained % every == 0)

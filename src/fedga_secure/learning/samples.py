@@ -35,6 +35,14 @@ class Samples:
     def __len__(self) -> int:
         return len(self._rows)
 
+    @property
+    def is_tensors(self) -> bool:
+        return self._tensors is not None
+
+    def take(self, at: splits.Indices) -> Any:
+        """A batch of the samples at these places."""
+        return self._batch(self._rows[at])
+
     def hold_out(self, fraction: float, random: np.random.Generator) -> tuple[Self, Self]:
         """Stratified where the labels can be had without loading the samples."""
         labels = np.zeros(len(self))

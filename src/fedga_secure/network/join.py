@@ -114,7 +114,8 @@ def join(
                 old_key=old.key if old else None,
                 pool_again=pool_again,
             )
-            participant = Participant(identity, agreement, job.learners[name], workspace, journal)
+            job = job.protected(config, working, journal, local=False)
+            participant = Participant(identity, agreement, job.learner(name), workspace, journal)
             keeper = Keeper(folder, name, config, agreement, job, working, journal)
             member = Member(participant, keeper, wait, on_round)
             result = member.take_part(Line(dialer, member, folder.spool, _limit(agreement, layout)))

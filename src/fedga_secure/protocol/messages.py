@@ -41,6 +41,7 @@ Problem = Literal[
     "no_key",
     "no_model",
     "range",
+    "budget",
     "corrupt",
     "failed",
 ]
@@ -55,6 +56,7 @@ PROBLEMS: dict[Problem, str] = {
     "no_key": "it no longer holds the run key",
     "no_model": "it no longer holds the model",
     "range": "its parameters or scores are not finite or out of range",
+    "budget": "its privacy budget is spent",
     "corrupt": "a model failed its check on decryption",
     "failed": "it failed locally",
 }

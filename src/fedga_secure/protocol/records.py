@@ -13,7 +13,7 @@ from fedga_secure.records import Record
 class RoundRecord(Record):
     version: Literal[1, 2] = 2  # 1 lacks only fields that have defaults
     round: int
-    mean_fitness: float
+    mean_fitness: float | None  # None under differential privacy, as is the loss
     held_out_loss: float | None = None  # of the best candidate that was scored, bred a round before
     training_loss: float | None = None  # the sites' mean, by samples
     metrics: dict[str, float] = Field(default_factory=dict)  # held-out means, like the fitness

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from fedga_secure.evaluation.results import FEWEST, Findings, Results, Task
 from fedga_secure.report import units
+from fedga_secure.report.guarantee import NOISY_METHOD
 from fedga_secure.report.layout import Cells, Facts
 
 WITHHELD = "withheld, since too few people or sites had test rows to hide each one among them"
@@ -20,6 +21,8 @@ def is_withheld(results: Results) -> bool:
 
 
 def overall_name(findings: Findings) -> str:
+    if findings.is_noisy:
+        return "All sites, with noise"
     return "All sites" if findings.summed_over else "All rows"
 
 
@@ -133,6 +136,8 @@ def method(findings: Findings) -> list[str]:
             f"The overall C-index is Harrell's and compares {pairs} in which one is known to have "
             "had the event first. Equal risks count as half."
         )
+    elif findings.is_noisy:
+        notes.append(NOISY_METHOD)
     elif findings.summed_over and kind != "regression":
         notes.append(
             "The joint AUROC and PR-AUC come from counts in bands of scores, and so differ a "

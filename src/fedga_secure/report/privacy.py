@@ -5,21 +5,24 @@ from dataclasses import dataclass
 from fedga_secure.config.file import Config
 from fedga_secure.evaluation.results import FEWEST
 from fedga_secure.report import units
+from fedga_secure.report.guarantee import Guarantee
 from fedga_secure.report.layout import Facts
 from fedga_secure.settings.run import SchemeName, Settings
 
-_REPORTS = (
-    "the settings, who took part, the model's size, sample counts, picks, timings, "
-    "and each site's rounded losses, fitness and metrics"
-)
+
+def _reports(private: bool) -> str:
+    always = "the settings, who took part, the model's size, sample counts, timings"
+    if private:
+        return f"{always}, and no loss or fitness"
+    return f"{always}, picks, and each site's rounded losses, fitness and metrics"
 
 
-def in_brief(scheme: SchemeName) -> Facts:
+def in_brief(scheme: SchemeName, private: bool) -> Facts:
     if scheme == "plain":
-        everything = f"EVERY MODEL AND STATISTIC, NOT ENCRYPTED; also {_REPORTS}"
+        everything = f"EVERY MODEL AND STATISTIC, NOT ENCRYPTED; also {_reports(private)}"
         return [("The server saw", everything), ("It could not see", "rows of data")]
     hidden = "any parameter, any row of data, the pooled statistics, or the key"
-    return [("The server saw", f"ciphertexts, {_REPORTS}"), ("It could not see", hidden)]
+    return [("The server saw", f"ciphertexts, {_reports(private)}"), ("It could not see", hidden)]
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Statement:
     regroupings: int | None = None  # a site cannot know of other groups' changes
 
     def paragraphs(self) -> dict[str, str]:
-        """By heading. A further guarantee goes in `_model`, and amends `_sent` and `_limits`."""
+        """By heading."""
         parts = {
             "Where it ran": self._place(),
             "What left a site": self._sent(),
@@ -39,7 +42,13 @@ class Statement:
             "The model": self._model(),
             "Not promised": self._limits(),
         }
-        return {heading: " ".join(filter(None, sentences)) for heading, sentences in parts.items()}
+        found = {heading: " ".join(filter(None, sentences)) for heading, sentences in parts.items()}
+        guarantee = Guarantee.agreed(self.settings.privacy)
+        return guarantee.amend(found) if guarantee else found
+
+    @property
+    def _private(self) -> bool:
+        return self.settings.privacy is not None
 
     @property
     def _plain(self) -> bool:
@@ -64,6 +73,12 @@ class Statement:
 
     def _sent(self) -> list[str]:
         how = "NOT ENCRYPTED" if self._plain else f"encrypted ({self.settings.scheme}) and masked"
+        if self._private:
+            return [
+                f"No row of data. In each round: the model that it had trained with noise, {how}, "
+                "and a few readable numbers about that model.",
+                f"Once, also {how}: noisy counts of its columns and test results." * self._pooled,
+            ]
         return [
             f"No row of data. In each round: the model that it had trained, {how}, and a few "
             "readable numbers, such as its loss.",
@@ -75,7 +90,7 @@ class Statement:
         audited = self.settings.strategy == "genetic"
         return [
             "Every site's model and sums, in the clear." * self._plain,
-            f"It could read {_REPORTS}.",
+            f"It could read {_reports(self._private)}.",
             "It was told if a site failed, and in which way, or if its weights neared the limit.",
             (
                 "Its own copy of the config names the columns, and any classes and categories that "
@@ -108,7 +123,8 @@ class Statement:
                 f"at least {FEWEST} people besides those of any one site. Totals, such as the "
                 "confusion matrix, are exact even where they are small."
             )
-            * self._pooled,
+            * (self._pooled and not self._private),
+            "It also saw the noisy counts, summed." * (self._pooled and self._private),
         ]
 
     def _collusion(self) -> list[str]:
@@ -138,6 +154,8 @@ class Statement:
         ]
 
     def _model(self) -> list[str]:
+        if self._private:
+            return ["Every site has the final model. Differential privacy bounds what it reveals."]
         return [
             "Every site has the final model. Like any trained model it can reveal something about "
             "the people in its training data: this run used no differential privacy."
@@ -146,7 +164,7 @@ class Statement:
     def _limits(self) -> list[str]:
         return [
             "A sum over a few sites still resembles each of them, and someone who knows nearly "
-            "all of its rows can learn about the rest.",
+            "all of its rows can learn about the rest." * (not self._private),
             "The server or a site can end a run, and a site can lie about its data.",
             "The software has had no independent audit.",
         ]

@@ -73,6 +73,7 @@ class RunRecord(Record):
     settings_digest: str
     data: dict[str, str] = Field(default_factory=dict)  # hashes; never sent, and not on the page
     model: str | None = None  # the hash of model.safetensors
+    epsilon_spent: dict[str, float] | None = None  # by site; privacy-spent.json has each charge
     uploads: list[Sending]
 
     def facts(self) -> Facts:
@@ -87,5 +88,6 @@ class RunRecord(Record):
             ("Fingerprints", lines(self.fingerprints)),
             ("Settings' digest", self.settings_digest),
             ("Model's SHA-256", self.model or ""),
+            ("Epsilon spent", lines({n: f"{e:g}" for n, e in (self.epsilon_spent or {}).items()})),
         ]
         return [(name, text) for name, text in facts if text]

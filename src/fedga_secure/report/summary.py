@@ -9,6 +9,7 @@ from fedga_secure.evaluation.results import Findings
 from fedga_secure.records import Record
 from fedga_secure.report import findings as words
 from fedga_secure.report import privacy, units
+from fedga_secure.report.guarantee import Guarantee
 from fedga_secure.report.layout import Cells, Facts
 from fedga_secure.settings.run import SchemeName, StrategyName
 
@@ -33,6 +34,7 @@ class Tested(Record):
     sites: dict[str, dict[str, float]] = Field(default_factory=dict, repr=False)
     findings: Findings | None = Field(None, repr=False)
     notes: list[str] = Field(default_factory=list)
+    guarantee: Guarantee | None = None  # of differential privacy
 
     @property
     def metric_name(self) -> str:
@@ -52,6 +54,10 @@ class Tested(Record):
             return words.facts(self.findings)
         return [(f"Test {name}", units.metric(name, value)) for name, value in self.metrics.items()]
 
+    def guaranteed(self) -> Facts:
+        is_shown = bool(self.findings and self.findings.is_noisy)
+        return self.guarantee.facts(with_results=not is_shown) if self.guarantee else []
+
     def by_site(self) -> Cells:
         """Empty if no site has test rows of its own."""
         return words.table(self.findings, brief=True) if self.findings and self.sites else []
@@ -67,7 +73,10 @@ class SiteSummary(Tested):
 
     def course(self) -> Facts:
         stop = "" if self.finished else " (the run could not go on)"
-        return [("Rounds", f"{self.rounds}{stop}; the model is round {self.final_round}'s")]
+        return [
+            ("Rounds", f"{self.rounds}{stop}; the model is round {self.final_round}'s"),
+            *self.guaranteed(),
+        ]
 
     def facts(self) -> Facts:
         return [*super().facts(), *self.course()]
@@ -105,6 +114,7 @@ class Summary(Tested):
         capped = _some(self.capped_rounds)
         facts = [
             ("Rounds", rounds),
+            *self.guaranteed(),
             ("Trained nothing", _some(self.empty_rounds)),
             ("Left out", _named(self.left_out) or "nobody"),
             ("Excluded for good", ", ".join(self.excluded)),
@@ -117,7 +127,11 @@ class Summary(Tested):
         return [(name, text) for name, text in facts if text]
 
     def facts(self) -> Facts:
-        return [*super().facts(), *self.course(), *privacy.in_brief(self.scheme)]
+        return [
+            *super().facts(),
+            *self.course(),
+            *privacy.in_brief(self.scheme, bool(self.guarantee)),
+        ]
 
 
 def _some(rounds: list[int]) -> str:

@@ -1,6 +1,7 @@
 """The job that a config describes: on data files, or from factories."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from fedga_secure.config.file import Config
 from fedga_secure.data import sources, trained
 from fedga_secure.data.preprocessing import Design
 from fedga_secure.data.site import RowLearner
-from fedga_secure.errors import ConfigError
+from fedga_secure.errors import ConfigError, require
 from fedga_secure.learning import models
 from fedga_secure.protocol.tallies import Sums
 from fedga_secure.report.record import hashes
@@ -34,7 +35,8 @@ def from_config(
     if config.data.factory:
         return _from_factories(config, config.data.factory, site, start_from)
     earlier = trained.continued(start_from, config) if start_from else None
-    loaded = sources.load(config.changed(columns=earlier.columns) if earlier else config)
+    load, learner = _private_parts() if config.privacy else (sources.load, RowLearner)
+    loaded = load(config.changed(columns=earlier.columns) if earlier else config)
     if earlier:
         design: Design = earlier.model_copy(update={"columns": loaded.schema})
     elif version_1_sums:
@@ -44,7 +46,7 @@ def from_config(
     # Across a network, a site's test rows are its own even if they came as arrays of their own.
     tests = {site: loaded.test} if site else loaded.tests
     learners = {
-        name: RowLearner(name, rows, tests.get(name), config, design)
+        name: learner(name, rows, tests.get(name), config, design)
         for name, rows in loaded.sites.items()
     }
     files = [config.data.path, *config.data.sites.values(), config.data.test]
@@ -53,10 +55,18 @@ def from_config(
         learners,
         notes=loaded.notes,
         start=earlier.digest if earlier else "",
+        earlier=start_from,
         test_rows=loaded.test,
         separate=not site and bool(config.data.test or not tests),
         data=hashes(config.locate(file) for file in files if file),
     )
+
+
+def _private_parts() -> tuple[Callable[[Config], sources.Loaded], type[RowLearner]]:
+    require("opacus", "privacy", "Differential privacy")
+    from fedga_secure.privacy import learners, people
+
+    return people.load, learners.OwnRows
 
 
 def _from_factories(config: Config, factory: str, site: str | None, start_from: Path | None) -> Job:
@@ -71,7 +81,7 @@ def _from_factories(config: Config, factory: str, site: str | None, start_from: 
     job = from_datasets(_starting_from(start_from, build), config, **options)
     if site and site not in job.learners:
         raise ConfigError(f"{factory} returned no data for {site!r}")
-    return job.alone(site) if site else job
+    return replace(job.alone(site) if site else job, earlier=start_from)
 
 
 def _starting_from(run: Path | None, build: Build) -> Build:

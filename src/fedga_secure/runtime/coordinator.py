@@ -9,6 +9,7 @@ from fedga_secure.protocol.envelope import Packet
 from fedga_secure.protocol.records import RoundRecord
 from fedga_secure.protocol.server.inbox import Inbox
 from fedga_secure.protocol.server.run import Server
+from fedga_secure.report.guarantee import Guarantee
 from fedga_secure.report.privacy import Statement
 from fedga_secure.report.rounds import reasons
 from fedga_secure.report.summary import Summary, without_values
@@ -63,7 +64,7 @@ def summarise(
         stop=stop,
         best_round=progress.memory.guard.best_round,
         final_round=progress.final_round,
-        final_loss=progress.final_loss,
+        final_loss=None if agreement.settings.privacy else progress.final_loss,
         excluded=sorted(progress.memory.watch.excluded),
         left_out=reasons((record.round, record.left_out) for record in history),
         flagged=reasons((record.round, record.flagged) for record in history),
@@ -74,5 +75,6 @@ def summarise(
         bytes_down=sum(record.bytes_down for record in history),
         other_bytes=progress.other_bytes,
         seconds=round(seconds, 3),
+        guarantee=Guarantee.agreed(agreement.settings.privacy),
         privacy=Statement(agreement.settings, networked, regroupings).paragraphs(),
     )

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from fedga_secure.errors import ConfigError, FormatError
 from fedga_secure.legacy import checkpoint as legacy
+from fedga_secure.protocol import spending
 from fedga_secure.protocol.records import RoundRecord
 from fedga_secure.protocol.server.run import Server
 from fedga_secure.protocol.server.state import Progress, Role, State
@@ -26,7 +27,7 @@ from fedga_secure.storage import Blob, BlobWriter, flush, read_file, sweep, writ
 
 RESULTS = (
     *("model.safetensors", "preprocessing.json", "adapter_config.json"),
-    *("adapter_model.safetensors", "summary.json", "report.html", RECORD),
+    *("adapter_model.safetensors", "summary.json", "report.html", RECORD, spending.FILE),
 )
 _LIMIT = 256 << 20
 _OURS, _PUBLISHING = "made-by-fedga", "publishing"  # empty files in the checkpoint
@@ -198,6 +199,7 @@ class RunFolder:
             settings_digest=server.agreement.digest,
             data=dict(local_data or {}),
             model=model_hash(self.path),
+            epsilon_spent=summary.guarantee.sites if summary.guarantee and local else None,
             uploads=[Sending(round=r.round, group=sorted(g)) for r in history for g in r.groups],
         )
         write_file(self._history, "".join(each.model_dump_json() + "\n" for each in history))

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from torch import nn
 
 from fedga_secure.data import sources
-from fedga_secure.errors import ConfigError, DataError, bullets
+from fedga_secure.errors import ConfigError, DataError, bullets, require
 from fedga_secure.learning import models, rehearsal
 from fedga_secure.learning.objective import Loss, Metric, Objective
 from fedga_secure.learning.samples import Collate, Samples
@@ -18,7 +18,11 @@ from fedga_secure.learning.trainer import Trainer
 from fedga_secure.protocol import modes
 from fedga_secure.protocol.generators import devices_of, seeded
 from fedga_secure.protocol.learner import Learner, named_numbers
+from fedga_secure.protocol.site.journal import Journal
 from fedga_secure.settings.run import Settings
+
+if TYPE_CHECKING:
+    from fedga_secure.privacy.protection import Protection
 
 Sites = Sequence[Any] | Mapping[str, Any]
 
@@ -31,6 +35,23 @@ class Job:
     notes: list[str] = field(default_factory=list)
     start: str = field(default="", kw_only=True)  # digest of the scaling that a run starts from
     earlier: Path | None = field(default=None, kw_only=True)  # the folder of the run it starts from
+    protection: "Protection | None" = field(default=None, kw_only=True)
+
+    def protected(
+        self, settings: Settings, model: nn.Module, journal: Journal, *, local: bool
+    ) -> Self:
+        """The same job, under differential privacy if the settings ask for that."""
+        if not settings.privacy:
+            return self
+        require("opacus", "privacy", "Differential privacy")
+        from fedga_secure.privacy.protection import Protection
+
+        protection = Protection(self.learners, settings, model, journal, self.earlier, local=local)
+        return replace(self, protection=protection)
+
+    def learner(self, name: str) -> Learner:
+        """The one that the protocol may ask."""
+        return (self.protection or self).learners[name]
 
     def starting_from(self, run: str | Path | None) -> Self:
         """The same job, with an earlier run's model as its initial one."""
@@ -134,7 +155,8 @@ def from_datasets(
         if held:
             return trainer(data, Samples(held[name], collate_fn))
         random = sources.random_for(settings.seed, "holdout", name)
-        return trainer(*data.hold_out(training.holdout, random))
+        kept, held_out = data.hold_out(training.holdout, random)
+        return trainer(data if settings.privacy else kept, held_out)  # a private site never scores
 
     learners, problems = {}, []
     for name, site in named.items():

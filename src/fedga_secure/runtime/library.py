@@ -20,6 +20,7 @@ from fedga_secure.runtime.coordinator import log
 from fedga_secure.runtime.job import Sites, from_datasets
 from fedga_secure.runtime.local import LocalRun, Output, Result
 from fedga_secure.settings.evolution import Evolution
+from fedga_secure.settings.privacy import Privacy
 from fedga_secure.settings.run import Settings
 from fedga_secure.settings.training import Training
 
@@ -35,6 +36,7 @@ def train(
     per_round: int | None = None,
     training: Training | None = None,
     evolution: Evolution | None = None,
+    privacy: Privacy | None = None,
     validation: Sites | None = None,
     test: Any = None,
     loss: Loss | None = None,
@@ -68,6 +70,7 @@ def train(
         per_round=per_round,
         training=training or Training(),
         evolution=evolution or Evolution(),
+        privacy=privacy,
         target_fitness=target_fitness,
         patience=patience,
         exempt=exempt,

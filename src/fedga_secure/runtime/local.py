@@ -25,6 +25,7 @@ from fedga_secure.protocol.agreement import Agreement
 from fedga_secure.protocol.records import RoundRecord
 from fedga_secure.protocol.server.run import Server
 from fedga_secure.protocol.server.state import State
+from fedga_secure.protocol.site.journal import Journal
 from fedga_secure.protocol.site.opening import Candidate, Opener, Outcome
 from fedga_secure.protocol.site.participant import Participant
 from fedga_secure.protocol.site.workspace import Workspace
@@ -37,6 +38,7 @@ from fedga_secure.runtime.local_sites import LocalSites
 from fedga_secure.settings.run import Settings
 from fedga_secure.storage import sweep, write_file
 
+BUDGETS = "privacy.journal"  # unlike the checkpoint, it outlasts the run
 _SPOOL_FROM = 2_000_000  # values in a round's uploads, above which they go to disk
 
 
@@ -92,6 +94,12 @@ class LocalRun:
         self._job.rehearse(model, saving=bool(output))
         with ExitStack() as stack:
             place = self._place(stack, output)
+            journal = Journal(
+                output.folder / BUDGETS if output and self._settings.privacy else None
+            )
+            job = self._job.protected(self._settings, model, journal, local=True)
+            if job.protection and not place.state:
+                job.protection.check_budgets()
             server = Server(
                 self._server_identity, self._agreement, place.state, self._strategy, place.spool
             )
@@ -106,11 +114,11 @@ class LocalRun:
                 place.old.key if place.old else None,
             )
             participants = {
-                name: Participant(identity, self._agreement, self._job.learners[name], workspace)
+                name: Participant(identity, self._agreement, job.learner(name), workspace)
                 for name, identity in self._identities.items()
             }
             sites = LocalSites(participants, self._settings.deadline)
-            session = _Session(self._job, server, sites, workspace, place, self._home, self.notes)
+            session = _Session(job, server, sites, workspace, place, self._home, self.notes)
             return session.run(on_round)
 
     def _place(self, stack: ExitStack, output: Output | None) -> "_Place":

@@ -6,16 +6,18 @@ from pathlib import Path
 
 from torch import nn
 
+from fedga_secure.evaluation.threshold import EVEN
 from fedga_secure.learning import models
-from fedga_secure.protocol import modes
+from fedga_secure.protocol import modes, spending
 from fedga_secure.protocol.agreement import Agreement
 from fedga_secure.protocol.site.journal import Past
 from fedga_secure.protocol.site.opening import Outcome
 from fedga_secure.report import record
+from fedga_secure.report.guarantee import Guarantee
 from fedga_secure.report.pages import site_page
 from fedga_secure.report.privacy import Statement
 from fedga_secure.report.record import RunRecord, Sending
-from fedga_secure.report.summary import SiteSummary, Tested, without_values
+from fedga_secure.report.summary import SiteSummary, Summary, without_values
 from fedga_secure.runtime.folder import write_reports
 from fedga_secure.runtime.job import Job
 from fedga_secure.runtime.row_job import RowJob
@@ -23,17 +25,33 @@ from fedga_secure.storage import write_file
 
 
 def add_results(
-    summary: Tested, job: Job, model: nn.Module, outcome: Outcome, *, local: bool
+    summary: Summary | SiteSummary, job: Job, model: nn.Module, outcome: Outcome, *, local: bool
 ) -> None:
     """Comes before `store_model`, since the threshold is one of the results."""
+    sums, noisy = outcome.evaluation, None
+    if job.protection and summary.guarantee:
+        sums, noisy = (), job.protection.conclude(sums)
+        summary.guarantee = summary.guarantee.as_spent(job.protection.receipt().sites, noisy)
+        summary.privacy = summary.guarantee.amend(summary.privacy)
     if not isinstance(job, RowJob):
         summary.metrics = {n: v for n, v in job.measure(model).items() if math.isfinite(v)}
         return
     with modes.evaluating(model):
-        summary.add(job.findings(model, outcome.evaluation, outcome.evaluators, local=local))
+        findings = job.findings(model, sums, outcome.evaluators, local=local)
+    if noisy:
+        findings.threshold_chosen = noisy.threshold not in (EVEN, job.scaling.model.threshold)
+        if not local:
+            findings.overall, findings.summed_over, findings.is_noisy = (
+                noisy,
+                outcome.evaluators,
+                True,
+            )
+    summary.add(findings)
 
 
 def store_model(job: Job, model: nn.Module, folder: Path) -> None:
+    if job.protection:
+        write_file(folder / spending.FILE, job.protection.receipt().model_dump_json())
     for name, text in job.files().items():
         write_file(folder / name, text)
     models.publish(model, folder)
@@ -60,6 +78,7 @@ def publish_at_site(
         rounds=outcome.rounds,
         final_round=outcome.bred_in,
         finished=outcome.finished,
+        guarantee=Guarantee.agreed(agreement.settings.privacy),
         privacy=Statement(agreement.settings, networked=True).paragraphs(),
         notes=job.notes,
     )
@@ -73,6 +92,7 @@ def publish_at_site(
         settings_digest=agreement.digest,
         data=data_hashes(job),
         model=record.model_hash(folder),
+        epsilon_spent=summary.guarantee.sites if summary.guarantee else None,
         uploads=[
             Sending(what=e.purpose, round=e.round, group=sorted(e.group), size=e.size, time=e.time)
             for e in past.uploads

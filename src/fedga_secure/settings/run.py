@@ -1,12 +1,13 @@
 """The settings of a whole run, and comparing them between parties."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from fedga_secure.records import Section
 from fedga_secure.settings.evolution import Evolution
+from fedga_secure.settings.privacy import Privacy
 from fedga_secure.settings.training import Training
 
 MAX_PARTICIPANTS = 2000
@@ -34,6 +35,24 @@ class Settings(Section):
     max_weight: MaxWeight = 64.0
     training: Training = Field(default_factory=Training)
     evolution: Evolution = Field(default_factory=Evolution)
+    privacy: Privacy | None = None
+
+    @model_validator(mode="after")
+    def _privacy_allows_the_rest(self) -> Self:
+        if not self.privacy:
+            return self
+        by_scores = {
+            "strategy 'patent'": self.strategy == "patent",
+            "target_fitness": self.target_fitness is not None,
+            "patience": self.patience,
+            "evolution.pick": self.evolution.pick not in (None, "before_training"),
+            "evolution.siblings_every": self.evolution.siblings_every,
+        }
+        if used := [name for name, is_used in by_scores.items() if is_used]:
+            raise ValueError(f"private sites report no scores, so leave out {' and '.join(used)}")
+        if self.training.mixed_precision or not self.training.local_steps:
+            raise ValueError("privacy needs local_steps from 1 up, and no mixed_precision")
+        return self
 
     @property
     def fewest(self) -> int:

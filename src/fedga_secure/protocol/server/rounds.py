@@ -18,6 +18,10 @@ from fedga_secure.protocol.server.caller import Call, Caller, Save, Steps, requi
 from fedga_secure.protocol.server.inbox import Inbox
 
 MAX_EMPTY = 5  # rounds in a row that train nothing
+_ENDINGS: dict[m.Problem, str] = {  # asking again would not help
+    "range": "the weights outgrew max_weight, or were not finite",
+    "budget": "the privacy budget was spent",
+}
 
 
 def play(caller: Caller, rules: Rules) -> Steps[None]:
@@ -106,11 +110,11 @@ def _train(caller: Caller, rules: Rules, round: int) -> Steps[Inbox | None]:
     yield from admission.admit(caller, inbox)
     if caller.members != members:  # newcomers, or those who must get the key anew, may be enough
         return None
-    if progress.memory.trained and count + len(inbox.declined("range")) >= fewest:
-        progress.stop = f"in round {round} the weights outgrew max_weight, or were not finite"
-        progress.phase = "assess"
-        yield Save()
-        return None
+    for problem, reason in _ENDINGS.items():
+        if progress.memory.trained and count + len(inbox.declined(problem)) >= fewest:
+            progress.stop, progress.phase = f"in round {round} {reason}", "assess"
+            yield Save()
+            return None
     require_quorum(count, fewest, f"round {round}", inbox.failures())
     return None
 

@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from fedga_secure.protocol.pedigree import Purpose
+from fedga_secure.protocol.spending import Charge
 from fedga_secure.records import Record, parse
 from fedga_secure.storage import flush, writing
 
@@ -15,7 +16,7 @@ from fedga_secure.storage import flush, writing
 class Entry(Record):
     version: Literal[1] = 1
     run: str
-    event: Literal["request", "inherit", "key", "upload", "retired", "closed"]
+    event: Literal["request", "inherit", "key", "upload", "retired", "closed", "spent"]
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
     exchange: int | None = None
     key: str | None = None  # its fingerprint
@@ -24,6 +25,8 @@ class Entry(Record):
     group: dict[str, int] = Field(default_factory=dict)  # members and their samples
     size: int = 0  # in bytes
     model: str | None = None  # the digest of the one that is inherited from a version 1 run
+    account: str | None = None  # the privacy budget that bears the charge
+    charge: Charge | None = None
 
 
 @dataclass
@@ -48,6 +51,7 @@ class Journal:
         self.retired_keys: set[str] = set()
         self.partners: dict[Purpose, set[str]] = {}  # the latest, of any run
         self.inherited: dict[str, str] = {}  # the model that each version 1 key has opened
+        self.charges: dict[str, list[Charge]] = {}  # by account, over all runs
         if path and path.exists():
             whole, newline, torn = path.read_bytes().rpartition(b"\n")
             for line in whole.splitlines():
@@ -90,5 +94,7 @@ class Journal:
             case Entry(event="retired"):
                 past.retired = True
                 self.retired_keys.update(filter(None, [past.key]))
+            case Entry(event="spent", account=str(account), charge=Charge() as charge):
+                self.charges.setdefault(account, []).append(charge)
             case Entry(event="closed"):
                 past.closed = True

@@ -28,6 +28,7 @@ _PROBLEMS: dict[type[Exception], Problem] = {
     errors.FormatError: "refused",
     errors.KeyFileError: "no_key",
     errors.RangeError: "range",
+    errors.BudgetError: "budget",
     errors.CorruptionError: "corrupt",
 }
 

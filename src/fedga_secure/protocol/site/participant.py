@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 from fedga_secure.errors import (
+    ConfigError,
     CorruptionError,
     DataError,
     MismatchError,
@@ -59,6 +60,8 @@ class Participant:
             raise RefusedError(f"the roster has another key for {identity.name!r}")
         if not 1 <= learner.samples <= MAX_SAMPLES:
             raise DataError(f"{identity.name} has {learner.samples} samples to train on")
+        if agreement.settings.privacy and not getattr(learner, "is_private", False):
+            raise ConfigError("the settings promise privacy, and this learner gives none")
         self._identity, self._agreement, self._workspace = identity, agreement, workspace
         self._learner, self._samples = learner, int(learner.samples)
         self.journal = journal = journal or Journal()

@@ -113,7 +113,8 @@ class Picker:
         return scores[::-1]
 
     def _train(self, round: int) -> None:
-        with timed(self._seconds, "train"):
+        # How long a private round took tells how many people were drawn for it.
+        with timed({} if self._settings.privacy else self._seconds, "train"):
             loss = self._bench.train(round)
         self._training_loss = rounded(loss) if loss is not None and math.isfinite(loss) else None
 

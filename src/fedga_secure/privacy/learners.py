@@ -1,0 +1,196 @@
+"""All that the protocol can ask of a private site's data."""
+
+import logging
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from fedga_secure.config.file import Config
+from fedga_secure.data.evidence import Predictor, beside_truth, task_of
+from fedga_secure.data.preprocessing import Preprocessing
+from fedga_secure.data.site import RowLearner
+from fedga_secure.evaluation.results import Results, Task
+from fedga_secure.learning.descent import Descent
+from fedga_secure.learning.objective import Objective
+from fedga_secure.learning.splits import Indices
+from fedga_secure.privacy import counting, mechanism, scoring, vetting
+from fedga_secure.privacy.budget import Budget
+from fedga_secure.privacy.gradients import PerSample, Source
+from fedga_secure.privacy.people import Part, People
+from fedga_secure.privacy.scaling import Survey
+from fedga_secure.protocol.learner import Score
+from fedga_secure.protocol.spending import Spending
+from fedga_secure.protocol.tallies import Sums, Tally
+from fedga_secure.settings.run import Settings
+from fedga_secure.settings.training import Training
+
+_USELESS = 0.02  # of what a round would get from a whole budget
+
+log = logging.getLogger("fedga_secure")
+
+
+def training_for(given: Training) -> Training:
+    """Noise calls for few, large steps. What the user has set stays."""
+    suited: dict[str, Any] = {"batch_size": 256, "local_steps": 10}
+    if "lr" not in given.model_fields_set:
+        suited |= {"lr": 0.003}
+    unset = {name: value for name, value in suited.items() if name not in given.model_fields_set}
+    return given.changed(**unset)
+
+
+class PrivateLearner:
+    """Trains by DP-SGD, and scores nothing."""
+
+    is_private = True
+
+    def __init__(
+        self,
+        settings: Settings,
+        budget: Budget,
+        samples: int,
+        people: People,
+        source: Source,
+        objective: Objective,
+    ) -> None:
+        assert settings.privacy
+        self.samples, self.budget = samples, budget
+        self._rounds, self._clip = settings.rounds, settings.privacy.clip
+        self._training = training_for(settings.training)
+        self._people, self._source, self._objective = people, source, objective
+        self._vectorised = False
+
+    @property
+    def is_exhausted(self) -> bool:
+        return self.budget.left < _USELESS * self.budget.limit / self._rounds
+
+    def rehearse(self, model: nn.Module) -> None:
+        """On a copy of the model, which is thrown away."""
+        self._vectorised = vetting.try_out(model, self._objective, self._source)
+
+    def train(self, model: nn.Module, round: int) -> None:
+        """What is left is spread over the rounds to come, so a repeated round adds noise."""
+        training = self._training
+        size = min(training.batch_size, self.samples)
+        rate = size / self.samples
+        steps = math.ceil(training.epochs / rate) if training.epochs else training.local_steps
+        if self.is_exhausted:
+            raise self.budget.exhausted()
+        amount = self.budget.left / max(1, self._rounds - round + 1)
+        noise = self.budget.spend("training", amount, rate, steps)
+
+        weights = [each for each in model.parameters() if each.requires_grad]
+        descent = Descent(model, training, training.lr_factor(round, self._rounds))
+        gradients = PerSample(model, self._objective, self._source)
+        for _ in range(steps):
+            rows = self._people.one_row_each(mechanism.poisson_sample(len(self._people), rate))
+            chunks = gradients.of(rows, 2 * size, self._vectorised)
+            noisy = mechanism.noisy_gradient(chunks, weights, self._clip, noise)
+            # A loss whose gradient is the noisy mean.
+            parts = [(each * total).sum() for each, total in zip(weights, noisy, strict=True)]
+            descent.step(torch.stack(parts).sum() / size)
+
+    def score(self, model: nn.Module) -> Score:
+        """All candidates tie, so the pick is the first."""
+        return Score(0.0, math.nan)
+
+    def spending(self) -> Spending:
+        budget = self.budget
+        return Spending(
+            epsilon=budget.spent, delta=budget.delta, unit="row", charges=budget.charges
+        )
+
+
+class OwnRows(RowLearner):
+    """A private site's rows, for the exact results that stay with it. No protocol gets this."""
+
+    @property
+    def rows(self) -> Part:
+        assert isinstance(self._rows, Part)
+        return self._rows
+
+    @property
+    def head_count(self) -> int:
+        return self.rows.expected + (self.test.expected if isinstance(self.test, Part) else 0)
+
+    @property
+    def task(self) -> Task:
+        """The threshold leaves with the model, so it is never tuned on exact counts."""
+        assert self.preprocessing
+        return task_of(self.preprocessing, self.preprocessing.threshold)
+
+
+class PrivateRowLearner(PrivateLearner):
+    """Also pools noisy counts: for the columns' scales, and for the results."""
+
+    def __init__(self, config: Config, budget: Budget, own: OwnRows) -> None:
+        assert config.privacy
+        rows, source = own.rows, Source(self._batch, is_rowwise=True)
+        people = People(len(rows), rows.groups)
+        super().__init__(config, budget, rows.expected, people, source, Objective())
+        self._own, self._config, self._epsilon = own, config, config.privacy.epsilon
+        self._design, self._stored = own._design, own._stored
+        target = config.data.target or "y"
+        self._survey = Survey(rows, self._design.columns, target, config.privacy.ranges)
+        self._use(Preprocessing.from_totals(config, self._design, self._survey.blank()))
+        self._evaluation: Tally | None = None
+
+    @property
+    def is_prepared(self) -> bool:
+        return self._scaling is self._own.preprocessing
+
+    def tally(self, pooled: Sequence[Sums]) -> Tally | None:
+        if not (self._stored or pooled) and self.is_exhausted:
+            raise self.budget.exhausted()
+        return None if self._stored else self._survey.tally(pooled, self.budget)
+
+    def prepare(self, pooled: Sequence[Sums]) -> None:
+        if not (scaling := self._stored):
+            totals, hidden = self._survey.totals(pooled)
+            scaling = Preprocessing.from_totals(self._config, self._design, totals)
+            if hidden:
+                log.warning(
+                    "%s: the noise hid the scale of %.200s; declare it under [privacy.ranges].",
+                    *(self._own.name, ", ".join(map(repr, hidden))),
+                )
+        self._use(scaling)
+        self._own._adopt(scaling)
+
+    def evaluate(self, model: nn.Module, pooled: Sequence[Sums]) -> Tally | None:
+        """Asked again, it says the same. Test rows from elsewhere may be people who trained."""
+        if pooled or not isinstance(test := self._own.test, Part):
+            return None
+        if not self._evaluation:
+            rows = test.take(People(len(test), test.groups).one_row_each())
+            predict, scaling = Predictor(self._scaling, model), self._scaling
+            # A user's model may mix the rows of a batch.
+            count = max(1, len(rows)) if scaling.model.factory else 1
+            parts = np.array_split(np.arange(len(rows)), count)
+            predicted = [predict(rows.take(part)).predicted for part in parts]
+            task = task_of(scaling, self._config.model.threshold)
+            bands = scoring.bands_for(scaling.rows or 0, self._epsilon)
+            found = scoring.histograms(task, beside_truth(rows, np.concatenate(predicted)), bands)
+            amount = self.budget.left_for_evaluation
+            self._evaluation = counting.tally(
+                found, test.expected, self.budget, "evaluation", amount
+            )
+        return self._evaluation
+
+    def conclude(self, sums: Sums) -> Results:
+        task = task_of(self._scaling, self._config.model.threshold)
+        found = scoring.results(task, counting.Counts.of(sums))
+        self._scaling.threshold = found.threshold or self._scaling.threshold
+        return found
+
+    def spending(self) -> Spending:
+        unit = "row" if self._own.rows.groups is None else "person"
+        return super().spending().model_copy(update={"unit": unit})
+
+    def _use(self, scaling: Preprocessing) -> None:
+        self._scaling, self._targets = scaling, scaling.targets(self._own.rows)
+
+    def _batch(self, at: Indices) -> list[torch.Tensor]:
+        return [*self._scaling.inputs(self._own.rows, at), self._targets[at]]

@@ -1,0 +1,123 @@
+"""Putting the sites of one process under differential privacy, and accounting for it afterwards."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from torch import nn
+
+from fedga_secure.config.file import Config
+from fedga_secure.errors import BudgetError, ConfigError, bullets
+from fedga_secure.evaluation.results import Results
+from fedga_secure.learning.trainer import Trainer
+from fedga_secure.privacy import vetting
+from fedga_secure.privacy.budget import Budget
+from fedga_secure.privacy.gradients import Source
+from fedga_secure.privacy.learners import OwnRows, PrivateLearner, PrivateRowLearner
+from fedga_secure.privacy.people import People
+from fedga_secure.protocol.learner import Learner
+from fedga_secure.protocol.site.journal import Journal
+from fedga_secure.protocol.spending import FILE, Charge, Receipt
+from fedga_secure.protocol.tallies import Sums
+from fedga_secure.records import parse
+from fedga_secure.settings.run import Settings
+from fedga_secure.storage import read_file
+
+log = logging.getLogger("fedga_secure")
+
+
+class Protection:
+    """`earlier` is the folder of the run that this one starts from. Sites that are `local` share
+    one journal, in which each has an account."""
+
+    def __init__(
+        self,
+        learners: Mapping[str, Learner],
+        settings: Settings,
+        model: nn.Module,
+        journal: Journal,
+        earlier: Path | None,
+        *,
+        local: bool,
+    ) -> None:
+        assert settings.privacy
+        if faults := [*vetting.faults(model), *_faults(learners, settings, earlier)]:
+            raise ConfigError(bullets("this run cannot be made private", faults, 10))
+        inherited, self.learners = _charges_of(earlier), dict[str, PrivateLearner]()
+        known = [list(charges) for charges in journal.charges.values()] if local else []
+        for name, learner in learners.items():
+            account = name if local else settings.privacy.cohort
+            budget = Budget(settings.privacy, _head_count(learner), journal, account)
+            budget.inherit(known)
+            budget.inherit(inherited)
+            self.learners[name] = private = _private(learner, settings, budget)
+            private.rehearse(model)
+            if budget.charges and not local:
+                log.info("This site has spent epsilon %g of %g.", budget.spent, budget.epsilon)
+
+    def check_budgets(self) -> None:
+        """For a new run. One that is resumed may have only its delivery left."""
+        for name, learner in self.learners.items():
+            if learner.is_exhausted:
+                raise BudgetError(
+                    f"{name} has already spent epsilon {learner.budget.spent:g} of its "
+                    f"{learner.budget.epsilon:g}. Epsilon is the total over all runs on the same "
+                    "people, so to train on, raise it"
+                )
+
+    def receipt(self) -> Receipt:
+        return Receipt(sites={name: each.spending() for name, each in self.learners.items()})
+
+    def conclude(self, sums: Sequence[Sums]) -> Results | None:
+        """The results of all sites, if they summed any. Also sets the threshold to be stored."""
+        tables = (each for each in self.learners.values() if isinstance(each, PrivateRowLearner))
+        found = [each.conclude(sums[0]) for each in tables if sums and each.is_prepared]
+        return found[0] if found else None
+
+
+def _faults(
+    learners: Mapping[str, Learner], settings: Settings, earlier: Path | None
+) -> Iterator[str]:
+    for name in (name for name, each in learners.items() if type(each) not in (Trainer, OwnRows)):
+        yield (
+            f"{name} has a learner of its own, and there is no telling what that gives away. Give "
+            "its dataset instead, with loss= and collate_fn= if it needs them"
+        )
+    if earlier and not (earlier / FILE).exists():
+        yield (
+            f"{earlier} was trained without differential privacy, which nothing can add later. "
+            "Start afresh; or if its data was public, load its weights into your own model"
+        )
+    stored = (
+        each for each in learners.values() if isinstance(each, OwnRows) and each.preprocessing
+    )
+    if not earlier and any(stored):
+        yield "the run was begun without differential privacy; start afresh"
+    if isinstance(settings, Config) and settings.data.event:
+        yield (
+            "Cox's loss compares people, so nobody has a gradient of their own. Predict instead "
+            "whether the event came within a fixed time"
+        )
+    if isinstance(settings, Config) and settings.data.class_weights == "balanced":
+        yield "clipping would undo class weights; leave out data.class_weights"
+
+
+def _charges_of(run: Path | None) -> list[list[Charge]]:
+    if not run:
+        return []
+    receipt = parse(Receipt, read_file(run / FILE, "the privacy spent", 256 << 20), str(run / FILE))
+    return [each.charges for each in receipt.sites.values()]
+
+
+def _head_count(learner: Learner) -> int:
+    return learner.head_count if isinstance(learner, OwnRows) else learner.samples
+
+
+def _private(learner: Learner, settings: Settings, budget: Budget) -> PrivateLearner:
+    if isinstance(learner, OwnRows):
+        assert isinstance(settings, Config)
+        return PrivateRowLearner(settings, budget, learner)
+    assert isinstance(learner, Trainer)
+    data = learner.data
+    source = Source(data.take, is_rowwise=data.is_tensors)
+    return PrivateLearner(settings, budget, len(data), People(len(data)), source, learner.objective)

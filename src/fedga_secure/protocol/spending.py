@@ -1,0 +1,36 @@
+"""What a site has spent of its privacy budget, as journals, summaries and records hold it."""
+
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from fedga_secure.records import Record
+
+FILE = "privacy-spent.json"
+Use = Literal["statistics", "training", "evaluation"]
+
+
+class Charge(Record):
+    """So many runs of the Gaussian mechanism, each on a Poisson sample of the people."""
+
+    model_config = ConfigDict(frozen=True)
+
+    use: Use
+    noise: float = Field(gt=0)  # in units of the most that one person can add
+    rate: float = Field(gt=0, le=1)
+    steps: int = Field(ge=1)
+    split: str  # while this stays the same, nobody moves between training and test rows
+
+
+class Spending(Record):
+    epsilon: float  # rounded up
+    delta: float
+    unit: Literal["row", "person"]
+    charges: list[Charge] = Field(repr=False)
+
+
+class Receipt(Record):
+    """Stored beside a private model, so that a run that starts from it goes on counting."""
+
+    version: Literal[1] = 1
+    sites: dict[str, Spending]

@@ -1,0 +1,74 @@
+"""A run's differential privacy, for its summary and in plain language. See docs/privacy.md."""
+
+from collections.abc import Mapping
+from typing import Self
+
+from pydantic import Field
+
+from fedga_secure.evaluation.results import Results
+from fedga_secure.protocol.spending import Spending
+from fedga_secure.records import Record
+from fedga_secure.report import units
+from fedga_secure.report.layout import Facts
+from fedga_secure.settings.privacy import Privacy
+
+NOISY_METHOD = (
+    "Joint figures come from noisy counts of one row for each person, and their intervals allow "
+    "for the noise. A site's own figures are exact, and outside the privacy guarantee."
+)
+
+
+class Guarantee(Record):
+    """A federation's server knows only the budget."""
+
+    budget: float
+    epsilon: float | None = None  # the most that any of `sites` has spent, earlier runs included
+    delta: float | None = None
+    unit: str = "row or person"
+    sites: dict[str, float] = Field(default_factory=dict, repr=False)
+    results: Results | None = Field(None, repr=False)  # of all sites, from noisy counts
+
+    @classmethod
+    def agreed(cls, privacy: Privacy | None) -> Self | None:
+        return cls(budget=privacy.epsilon, delta=privacy.delta) if privacy else None
+
+    def as_spent(self, sites: Mapping[str, Spending], results: Results | None) -> Self:
+        found = {
+            "epsilon": max(each.epsilon for each in sites.values()),
+            "delta": max(each.delta for each in sites.values()),
+            "unit": "row" if any(each.unit == "row" for each in sites.values()) else "person",
+            "sites": {name: each.epsilon for name, each in sites.items()},
+            "results": results,
+        }
+        return self.model_copy(update=found)
+
+    def in_brief(self) -> str:
+        if self.epsilon is None:
+            return f"epsilon {self.budget:g} at most; each site's record has what it spent"
+        spent = f"epsilon {self.epsilon:g} spent of {self.budget:g}"
+        return f"{spent}, delta {self.delta:g}, for each {self.unit}"
+
+    def facts(self, *, with_results: bool) -> Facts:
+        """`with_results` where the other test figures are exact ones."""
+        estimates = self.results.estimates if self.results and with_results else {}
+        noisy = [
+            f"{name} {units.metric(name, each.value)} (95%: {units.limits(name, each)})"
+            for name, each in estimates.items()
+        ]
+        facts = [("Privacy", self.in_brief()), ("Private test figures", "\n".join(noisy))]
+        return [(name, text) for name, text in facts if text]
+
+    def amend(self, statement: Mapping[str, str]) -> dict[str, str]:
+        return {**statement, "Differential privacy": self._promise()}
+
+    def _promise(self) -> str:
+        return (
+            f"Everything that left a site was differentially private: {self.in_brief()}. So the "
+            f"model and all messages would have been nearly as likely had any one {self.unit}'s "
+            "data been blank, even if the server and all other sites cheated together. Taken as "
+            "public: who took part, each site's head count, the initial model, and the settings, "
+            "with the columns' names and kinds, the classes, and any listed categories or ranges. "
+            "Not covered: how long a site took to answer; other uses of the same data, among them "
+            "local runs that this one did not start from; and the exact test figures, notes and "
+            "file hashes that a holder of data keeps in its own report and record."
+        )
