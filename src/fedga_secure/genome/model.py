@@ -1,6 +1,6 @@
 """Which tensors of a torch module travel, as a flat sequence."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from fedga_secure.errors import ConfigError
 from fedga_secure.genome.flat import Array, Flat, by_name
 from fedga_secure.genome.layout import MAX_STATISTIC
+from fedga_secure.genome.local import local_tensors
 
 _NUMPY_TYPES = (torch.float16, torch.float32, torch.float64)
 
@@ -17,13 +18,20 @@ _NUMPY_TYPES = (torch.float16, torch.float32, torch.float64)
 class Genome(Flat):
     """A view of a module's trainable parameters and floating buffers. Tied tensors count once.
 
-    A `workspace` may be left half written by a failure, which saves a copy of the model.
+    A `workspace` may be left half written by a failure, which saves a copy of the model. A
+    module's `local` tensors are left out.
     """
 
-    def __init__(self, model: nn.Module | Mapping[str, Any], *, workspace: bool = False) -> None:
+    def __init__(
+        self,
+        model: nn.Module | Mapping[str, Any],
+        *,
+        workspace: bool = False,
+        local: Collection[str] = (),
+    ) -> None:
         self._workspace = workspace
         if isinstance(model, nn.Module):
-            super().__init__(*_of_module(model), untyped=False)
+            super().__init__(*_of_module(model, local), untyped=False)
         elif isinstance(model, Mapping) and any(isinstance(t, Tensor) for t in model.values()):
             tensors = {name: t for name, t in model.items() if isinstance(t, Tensor)}
             _check_initialised(tensors)
@@ -64,19 +72,27 @@ class Genome(Flat):
             np.copyto(room, draft.view(tensor.shape).numpy())
 
 
+def shared_genome(
+    model: nn.Module, patterns: Sequence[str] | None, *, workspace: bool = False
+) -> Genome:
+    """Without what `training.local` matches."""
+    return Genome(model, workspace=workspace, local=local_tensors(model, patterns))
+
+
 def _numpy_view(tensor: Tensor) -> Array | None:
     """Torch's threads spin after each operation, on the cores that our workers need."""
     return tensor.numpy() if tensor.is_cpu and tensor.dtype in _NUMPY_TYPES else None
 
 
-def _of_module(model: nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:
+def _of_module(model: nn.Module, local: Collection[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     weights = {name: p for name, p in model.named_parameters() if p.requires_grad}
     buffers = dict(model.named_buffers())
     _check_initialised(weights | buffers)
     if sparse := [name for name, p in weights.items() if p.layout != torch.strided]:
         raise ConfigError(f"parameter {sparse[0]!r} is sparse; make it dense, or freeze it")
-    saved = model.state_dict().keys()
-    return weights, {n: b for n, b in buffers.items() if n in saved and _travels(n, b)}
+    saved = model.state_dict().keys() - local
+    shared = {name: p for name, p in weights.items() if name not in local}
+    return shared, {n: b for n, b in buffers.items() if n in saved and _travels(n, b)}
 
 
 def _check_initialised(tensors: Mapping[str, Tensor]) -> None:

@@ -12,7 +12,7 @@ from torch import nn
 from fedga_secure.config.file import Config
 from fedga_secure.errors import ConfigError
 from fedga_secure.genome.layout import Layout
-from fedga_secure.genome.model import Genome
+from fedga_secure.genome.model import shared_genome
 from fedga_secure.genome.shelf import Shelf
 from fedga_secure.keys.folder import KeyFolder
 from fedga_secure.keys.roster import Roster
@@ -113,6 +113,7 @@ def join(
                 job.start,
                 old_key=old.key if old else None,
                 pool_again=pool_again,
+                durable=own.path,
             )
             job = job.protected(config, working, journal, local=False)
             participant = Participant(identity, agreement, job.learner(name), workspace, journal)
@@ -121,6 +122,7 @@ def join(
             result = member.take_part(Line(dialer, member, folder.spool, _limit(agreement, layout)))
             if member.run and member.is_closed():
                 vault.forget(member.run)
+                participant.personal.forget(member.run)
                 if old:
                     old.path.unlink()
                 folder.close()
@@ -140,7 +142,7 @@ def _prepared(
 ) -> tuple[nn.Module, Layout]:
     """The model to train, once all that can be checked before round 1 has been."""
     model = job.build()
-    genome = Genome(model)
+    genome = shared_genome(model, config.training.local)
     genome.check(config.max_weight)
     job.rehearse(model := models.to_device(model, device or config.device), saving=True)
     for note in job.notes:

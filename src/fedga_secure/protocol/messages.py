@@ -166,6 +166,7 @@ class _Candidates(Record):
 
 class Train(_Candidates):
     kind: Literal["train"] = "train"
+    best: int = Field(0, ge=0)  # the round that bred the best model, which may yet be the result
 
 
 class Scored(Record):

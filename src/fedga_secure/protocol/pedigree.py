@@ -143,6 +143,11 @@ class Family(Record):
     def of(cls, sums: Sequence[GroupSum | None], children: Sequence[Blend]) -> Self:
         return cls(sums=tuple(sums), children=tuple(map(Child.of, children)))
 
+    @property
+    def round(self) -> int:
+        """The one that bred them; 0 for the initial model."""
+        return max(total.round if total else 0 for total in self.sums)
+
     def only(self, child: int) -> "Family":
         return Family(sums=self.sums, children=(self.children[child],))
 

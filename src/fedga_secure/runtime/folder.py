@@ -25,13 +25,14 @@ from fedga_secure.report.summary import Summary, Tested
 from fedga_secure.schemes.wire import EncryptedModel
 from fedga_secure.storage import Blob, BlobWriter, flush, read_file, sweep, write_file, writing
 
+LOCAL = "local.safetensors"  # a local run's sites' local parameters
 RESULTS = (
-    *("model.safetensors", "preprocessing.json", "adapter_config.json"),
+    *("model.safetensors", LOCAL, "preprocessing.json", "adapter_config.json"),
     *("adapter_model.safetensors", "summary.json", "report.html", RECORD, spending.FILE),
 )
 _LIMIT = 256 << 20
 _OURS, _PUBLISHING = "made-by-fedga", "publishing"  # empty files in the checkpoint
-_KEPT = ("state.json", "token", "config.json", "lock", ".*.draft", _PUBLISHING, _OURS)
+_KEPT = ("state.json", "token", "config.json", "lock", "*.local", ".*.draft", _PUBLISHING, _OURS)
 
 
 class Checkpoint(Record):

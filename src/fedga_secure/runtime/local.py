@@ -14,7 +14,8 @@ from torch import nn
 from fedga_secure.config.federation import RosterSection
 from fedga_secure.errors import ConfigError, FedGAError, QuorumError, StorageError
 from fedga_secure.evolution.strategies import Strategy
-from fedga_secure.genome.model import Genome
+from fedga_secure.genome.local import Values, personalise
+from fedga_secure.genome.model import Genome, shared_genome
 from fedga_secure.genome.shelf import Shelf
 from fedga_secure.keys.identity import Identity
 from fedga_secure.keys.roster import Roster
@@ -30,7 +31,7 @@ from fedga_secure.protocol.site.opening import Candidate, Opener, Outcome
 from fedga_secure.protocol.site.participant import Participant
 from fedga_secure.protocol.site.workspace import Workspace
 from fedga_secure.report.summary import Summary
-from fedga_secure.runtime import advice, local_keys, outputs
+from fedga_secure.runtime import advice, local_keys, outputs, personal
 from fedga_secure.runtime.coordinator import coordinate, summarise
 from fedga_secure.runtime.folder import RunFolder
 from fedga_secure.runtime.job import Job
@@ -78,7 +79,7 @@ class LocalRun:
         members = {name: identity.public.text for name, identity in self._identities.items()}
         roster = RosterSection(server=self._server_identity.public.text, participants=members)
         self._agreement = Agreement(settings, Roster.from_section(roster))
-        genome = Genome(job.build())
+        genome = shared_genome(job.build(), settings.training.local)
         genome.check(settings.max_weight)
         self._layout = genome.layout
         self._home = genome.tensors()[0].device
@@ -112,6 +113,8 @@ class LocalRun:
                 Shelf(place.spool),
                 self._job.start,
                 place.old.key if place.old else None,
+                durable=place.folder.spool if place.folder else None,
+                earlier=personal.stored(self._job.earlier, [*self._identities]),
             )
             participants = {
                 name: Participant(identity, self._agreement, job.learner(name), workspace)
@@ -208,17 +211,24 @@ class _Session:
         if not (self.job.test and (secrets := self.place.vault.get(run))):
             return {}
         family, model = self.server.preview()
-        genome = Genome(self.workspace.model, workspace=True)
+        local = self._mean_of(self.sites.local_values(run, family.round))
+        genome = Genome(personalise(self.workspace.model, local), workspace=True, local=local)
         opener = Opener(run, secrets, self.server.agreement.settings, genome.layout)
         opener.candidates([family], [model.blob])[0].load(genome)
         return self.job.measure(self.workspace.model)
+
+    def _mean_of(self, local: Mapping[str, Values]) -> Values:
+        """What stands in for local parameters in the global model."""
+        return personal.mean([*local.values()], [self.job.learners[n].samples for n in local])
 
     def _conclude(self, stop: str | None = None) -> Result:
         model, outcomes = self.workspace.model, self.sites.outcomes()
         outcome, seconds = next(iter(outcomes.values())), time.perf_counter() - self.start
         summary = summarise(self.server, self.history, seconds, stop, networked=False)
         summary.final_round, summary.notes = outcome.bred_in, self.notes
-        result = Result(model, _release(outcomes, model), self.history, summary)
+        picks = _release(outcomes, model)
+        local = self.sites.local_values(outcome.model.run, outcome.model.bred_in)
+        personalise(model, self._mean_of(local))
         outputs.add_results(summary, self.job, model, outcome, local=True)
         if summary.metrics and outcome.bred_in:
             # That round's mean model was tested, and another child may have been returned.
@@ -226,9 +236,11 @@ class _Session:
         if folder := self.place.folder:
             folder.claim_results()
             outputs.store_model(self.job, model, folder.path)
-        for each in (model, *result.picks.values()):
+            personal.store(local, folder.path)
+        for each in (model, *picks.values()):
             each.to(self.home)
-        return result
+        own = personal.Personalised(picks, local) if outcome.local else picks
+        return Result(model, own, self.history, summary)
 
 
 def _note_test(record: RoundRecord, figures: Mapping[str, float]) -> None:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 
 from fedga_secure.errors import FedGAError, QuorumError, bullets
+from fedga_secure.genome.local import Values
 from fedga_secure.protocol import messages as m
 from fedga_secure.protocol.envelope import Packet
 from fedga_secure.protocol.server.inbox import Inbox
@@ -30,6 +31,10 @@ class LocalSites:
         delivered = {n: each.outcome for n, each in self._participants.items() if each.outcome}
         salvaged = [(n, last) for n, each in self._participants.items() if (last := each.salvage())]
         return delivered or dict(sorted(salvaged, key=lambda pair: -pair[1].bred_in))
+
+    def local_values(self, run: str, bred_in: int) -> dict[str, Values]:
+        sites = self._participants.items()
+        return {name: each.personal.values(run, bred_in) for name, each in sites}
 
     def exchange(self, inbox: Inbox) -> Iterator[tuple[str, Packet]]:
         failed = {}

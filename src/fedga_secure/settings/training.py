@@ -35,6 +35,12 @@ class Training(Section):
     proximal: float | None = Field(None, ge=0)
     max_grad_norm: float | None = Field(None, gt=0)
     mixed_precision: Literal["bf16", "fp16"] | None = None
+    local: tuple[str, ...] | None = None  # patterns for what each site keeps to itself
+
+    @field_validator("local", mode="before")
+    @classmethod
+    def _one_or_more(cls, value: object) -> object:
+        return (value,) if isinstance(value, str) else value
 
     @field_validator("optimizer", "schedule")
     @classmethod

@@ -96,7 +96,8 @@ def as_reports(caller: Caller, replies: Mapping[str, m.Scored]) -> dict[str, Rep
 def _train(caller: Caller, rules: Rules, round: int) -> Steps[Inbox | None]:
     """The first exchange, if enough sites report. Otherwise it is asked again, or the run ends."""
     progress, members, fewest = caller.progress, caller.members, caller.settings.fewest
-    train = m.Train(family=progress.families["candidates"], margin=rules.strategy.margin)
+    family, best = progress.families["candidates"], progress.families["best"].round
+    train = m.Train(family=family, margin=rules.strategy.margin, best=best)
     asked, count, inbox = list[str](), 0, None
     while True:  # a sample grows until enough report, or nobody is left to add
         samples = {name: progress.samples[name] for name in caller.members}

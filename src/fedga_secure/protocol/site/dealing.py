@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from torch import nn
 
 from fedga_secure.errors import CorruptionError, KeyFileError, MismatchError, RefusedError
-from fedga_secure.genome.model import Genome
+from fedga_secure.genome.model import shared_genome
 from fedga_secure.keys import run_key
 from fedga_secure.keys.identity import Identity
 from fedga_secure.keys.run_key import Mailbox, RunSecrets
@@ -91,7 +91,8 @@ class Dealing:
         model = workspace.initial()
         if attached or workspace.old_key:
             self._inherit(run, attached, model)
-        key, genome = generate_key(settings.scheme, max_weight=settings.max_weight), Genome(model)
+        key = generate_key(settings.scheme, max_weight=settings.max_weight)
+        genome = shared_genome(model, settings.training.local)
         genome.check(settings.max_weight)
         secrets = RunSecrets(key, self._agreement.capacity)
         seat = Seat(Scope(run, key.info.fingerprint, settings).source(None).context)

@@ -1,7 +1,7 @@
 """Opening what the server sends: nothing is decrypted without its pedigree, and its check."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import cast
 
 from torch import nn
@@ -9,6 +9,7 @@ from torch import nn
 from fedga_secure.errors import RefusedError
 from fedga_secure.genome.flat import Array, Blur, Flat
 from fedga_secure.genome.layout import Layout
+from fedga_secure.genome.local import Values, personalise
 from fedga_secure.genome.model import Genome
 from fedga_secure.genome.shelf import Copy
 from fedga_secure.keys.run_key import RunSecrets
@@ -31,6 +32,8 @@ class Candidate:
     key: Key
     encrypted: EncryptedModel
     pedigree: Pedigree
+    run: str
+    bred_in: int
 
     @property
     def blob(self) -> Blob:
@@ -65,12 +68,13 @@ class Outcome:
     finished: bool  # or else it is the best, or the last, of a run that could not go on
     evaluation: tuple[Sums, ...] = ()
     evaluators: tuple[str, ...] = ()  # the sites whose tallies are in those sums
+    local: Values = field(default_factory=dict)  # the site's own tensors that go with the model
 
     def release(self, candidate: Candidate, into: nn.Module) -> nn.Module:
         """The only way out of a run for a model: with release noise."""
-        genome = Genome(into, workspace=True)
+        genome = Genome(into, workspace=True, local=self.local)
         candidate.key.open(candidate.encrypted, candidate.pedigree, genome, self.sigma)
-        return into.eval()
+        return personalise(into, self.local).eval()
 
 
 def scope_of(run: str, secrets: RunSecrets, settings: Settings) -> Scope:
@@ -89,7 +93,11 @@ class Opener:
         if len(pedigrees) != len(blobs):
             raise RefusedError("the models do not match their pedigrees")
         models = [self._child(blob, self._packing) for blob in blobs]
-        return [Candidate(self._key, *pair) for pair in zip(models, pedigrees, strict=True)]
+        rounds = [family.round for family in families for _ in family.children]
+        return [
+            Candidate(self._key, model, pedigree, self.scope.run, round)
+            for model, pedigree, round in zip(models, pedigrees, rounds, strict=True)
+        ]
 
     def statistics(self, total: GroupSum, blobs: Sequence[Blob]) -> Sums:
         """Those of the next stage."""

@@ -68,6 +68,7 @@ class Participant:
         self._dealing = Dealing(identity, agreement, workspace, journal)
         self._uploading = Uploading(identity, agreement, workspace, journal)
         self._picker = Picker(identity.name, agreement.settings, learner, workspace)
+        self.personal = self._picker.personal
         self._last: Envelope | None = None
         self._runs_left: set[str] = set()
         self._run: str | None = None  # the one that it has begun to train in
@@ -94,8 +95,9 @@ class Participant:
         """The last model that passed its check here, for when the run ends without a delivery."""
         if not (last := self._picker.verified):
             return None
-        bred_in = max(0, self._round - 1)
-        return Outcome(last, last, self._round, bred_in, self._sigma(last), finished=False)
+        bred_in, sigma = max(0, self._round - 1), self._sigma(last)
+        local = self.personal.values(last.run, last.bred_in)
+        return Outcome(last, last, self._round, bred_in, sigma, finished=False, local=local)
 
     def answer(self, packet: Packet) -> Answer:
         """Raises RefusedError for a packet that deserves no reply; other failures are declined."""
@@ -286,6 +288,7 @@ class Participant:
             finished=isinstance(delivery, m.Finish),
             evaluation=opener.evaluation(models[0], delivery.sums, blobs[count:]),
             evaluators=tuple(delivery.sums[0].names) if delivery.sums else (),
+            local=self.personal.values(request.run, models[0].bred_in),
         )
 
     def _sigma(self, model: Candidate) -> float:

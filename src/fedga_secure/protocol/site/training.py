@@ -14,6 +14,7 @@ from fedga_secure.protocol.messages import MAX_SCORE, Seconds, Train
 from fedga_secure.protocol.records import timed
 from fedga_secure.protocol.site.following import Follower, Origin
 from fedga_secure.protocol.site.opening import Candidate
+from fedga_secure.protocol.site.personal import Personal
 from fedga_secure.protocol.site.updates import Update
 from fedga_secure.protocol.site.workspace import Workspace
 from fedga_secure.protocol.workbench import Workbench
@@ -30,7 +31,7 @@ class Trained(NamedTuple):
 
 
 class Picker:
-    """The model is only a workspace. All that outlasts a round is the follower's cache."""
+    """The model is only a workspace. Local parameters and the follower's cache outlast a round."""
 
     def __init__(
         self, name: str, settings: Settings, learner: Learner, workspace: Workspace
@@ -38,7 +39,8 @@ class Picker:
         self._name, self._settings, self._shelf = name, settings, workspace.shelf
         strategy = strategy_for(settings)
         self._bench = Workbench(name, settings.seed, learner, workspace.model)
-        self.genome = Genome(workspace.model, workspace=True)
+        self.personal = Personal(name, settings, workspace)
+        self.genome = Genome(workspace.model, workspace=True, local=self.personal.tensors)
         largest = self.genome.check(settings.max_weight)
         self._crowded_from = largest + _MOMENTUMS_ROOM * (settings.max_weight - largest)
         count = self.genome.layout.weights
@@ -80,6 +82,7 @@ class Picker:
         is_crowded = self.genome.check(self._settings.max_weight) > self._crowded_from
         if not math.isfinite(final.loss):
             raise RangeError("the held-out loss is not finite (NaN or infinity)")
+        self.personal.keep(candidates[0].run, round, (request.best, candidates[0].bred_in))
         report = self._report(scores, pick, final) | {
             "crowded": is_crowded,
             "training_loss": self._training_loss,
@@ -98,6 +101,7 @@ class Picker:
     def load(self, candidate: Candidate, *, copy: Copy | None = None) -> None:
         with timed(self._seconds, "decrypt"):
             candidate.load(self.genome, copy)
+        self.personal.restore(candidate.run, candidate.bred_in)
         self.verified, self._training_loss = candidate, None
 
     def _score_each(

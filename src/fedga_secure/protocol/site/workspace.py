@@ -1,11 +1,12 @@
 """What a site works with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from torch import nn
 
+from fedga_secure.genome.local import Values
 from fedga_secure.genome.shelf import Shelf
 from fedga_secure.keys.run_key import Vault
 from fedga_secure.schemes.secret_key import Key
@@ -24,3 +25,6 @@ class Workspace:
     # The two things that only the site's operator can allow:
     old_key: Key | None = None  # opening the model of a version 1 checkpoint, with that run's key
     pool_again: bool = False  # summing statistics with other sites than in the last run
+    # For local parameters: a folder that outlasts a restart, and by site those of the earlier run.
+    durable: Path | None = None
+    earlier: Mapping[str, Values] = field(default_factory=dict)
