@@ -71,7 +71,7 @@ def join(
     wait: Annotated[float, Option(min=0, help="Seconds to keep trying to reach the server.")] = 600,
     start_from: o.StartFrom = None,
     resume: Annotated[
-        bool, Option("--resume", help="Carry on a run that release 0.1 began.")
+        bool, Option("--resume", help="Extend the run in --out, or carry on one of release 0.1.")
     ] = False,
     pool_again: Annotated[
         bool, Option("--pool-again", help="Pool statistics with other sites than before.")

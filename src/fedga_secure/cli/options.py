@@ -36,7 +36,9 @@ Epsilon = Annotated[float | None, Option(help="Differential privacy, with this b
 Seed = Annotated[int | None, Option(help="Drives splits, batches and plans; never keys.")]
 Out = Annotated[Path | None, Option(help="The output folder. Default: a new one in runs/.")]
 Keys = Annotated[Path, Option(help="The key folder.")]
-Resume = Annotated[bool, Option("--resume", help="Go on from the checkpoint in --out.")]
+Resume = Annotated[
+    bool, Option("--resume", help="Go on in --out; a finished run needs more rounds.")
+]
 Encoding = Annotated[str | None, Option(help="The file's encoding, if not UTF-8.")]
 Decimal = Annotated[str | None, Option(help="'.' or ',', if the file leaves it open.")]
 DateOrder = Annotated[str | None, Option(help="day-first or month-first, likewise.")]

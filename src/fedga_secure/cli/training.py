@@ -122,19 +122,22 @@ def run(
         **o.spelling(encoding, decimal, date_order, sheet, missing, header, recode),
     )
     from fedga_secure.config.file import load_config
+    from fedga_secure.runtime import extension
     from fedga_secure.runtime.folder import RunFolder, fresh_path
 
     o.check_resume(resume, out)
     folder = RunFolder(out := out or fresh_path())
-    if resume and folder.finished:
-        terminal.say(f"The run in {out} is already finished.")
-        return
-    folder.check_usable(resume)
+    if not (is_over := resume and folder.finished):
+        folder.check_usable(resume)
     remembered = folder.spool / "config.json"
     earlier = json.loads(remembered.read_bytes()) if resume and remembered.exists() else None
-    if resume and not earlier:
+    if resume and not (earlier or is_over):
         terminal.warn(f"{out} has no checkpoint, so this run starts from round 1.")
     settings = load_config(config, changes, earlier)
+    extends = extension.of_run(folder, settings) if resume else None
+    if is_over and not extends:
+        terminal.say(f"The run in {out} is already finished. More --rounds would extend it.")
+        return
 
     from fedga_secure.data.remembered import remember
     from fedga_secure.legacy.columns import with_old_columns
@@ -147,14 +150,14 @@ def run(
         if resume and (old := old_secrets(folder, keys)):
             job = from_config(with_old_columns(settings), version_1_sums=old.pooled)
         else:
-            job = from_config(settings, start_from=start_from)
+            job = from_config(settings, start_from=extends.folder if extends else start_from)
     spare_threads(job)
     local = LocalRun(job, settings, device=settings.device)
     terminal.say(f"{settings.strategy} under {settings.scheme}, {len(job.learners)} participants")
-    terminal.say(*local.notes)
+    terminal.say(*local.notes, *([extends.note] if extends else []))
     terminal.warn(*local.warnings)
     as_given = settings.changed(folder=settings.folder).model_dump_json(exclude_unset=True)
-    output = Output(out, resume, keys, {remembered.name: as_given})
+    output = Output(out, resume, keys, {remembered.name: as_given}, extends)
     with (
         resumable(out),
         terminal.progress(settings.rounds) as update,

@@ -80,14 +80,16 @@ def join(
         config = _with_own_file(config, name, data, given)
     elif data is None:
         raise ConfigError("join needs this site's data: a dataset or a Learner")
-    agreement = Agreement(config, Roster.from_section(config.roster))
-    folder = SiteFolder(Path(out or fresh_path(f"{name}-")))
+    folder = SiteFolder(Path(out or fresh_path(f"{name}-")), config if resume else None)
+    extends = folder.earlier.run if folder.earlier else None
+    agreement = Agreement(config, Roster.from_section(config.roster), extends)
     identity = own.load(name, party.passphrase_or_variable(passphrase))
     trusted = config.network.certificate and config.locate(config.network.certificate)
     dialer, token = Dialer(address, trusted, identity), identity.passphrase_for("run keys")
 
     with own.in_use(name):
-        old = legacy.find(own, name, token) if resume else None
+        old = legacy.find(own, name, token) if resume and not extends else None
+        start_from = folder.earlier.folder if folder.earlier else start_from
         earlier = Path(start_from) if start_from else None
         if model is None:
             sums = old.pooled if old else None

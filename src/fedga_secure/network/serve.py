@@ -22,7 +22,7 @@ from fedga_secure.protocol.records import RoundRecord
 from fedga_secure.protocol.server.run import Server
 from fedga_secure.report.summary import Summary
 from fedga_secure.report.tensorboard import tracking
-from fedga_secure.runtime import advice
+from fedga_secure.runtime import advice, extension
 from fedga_secure.runtime.coordinator import coordinate, log, summarise
 from fedga_secure.runtime.folder import RunFolder, fresh_path
 
@@ -63,16 +63,23 @@ def serve(
     if resume and out is None:
         raise ConfigError("resume needs the run's folder as out")
     endpoint = Endpoint.choose(party.address_in(config), listen)
-    agreement = Agreement(config, Roster.from_section(config.roster))
     strategy = strategy_for(config, selection=selection, crossover=crossover, mutation=mutation)
     folder, own = RunFolder(Path(out or fresh_path("server-"))), KeyFolder(Path(keys))
+    earlier = extension.of_run(folder, config) if resume else None
+    roster = Roster.from_section(config.roster)
+    agreement = Agreement(config, roster, earlier.run if earlier else None)
     name = party.own_name(own, config, [config.roster.server], "the server")
     identity = own.load(name, secret := party.passphrase_or_variable(passphrase))
     pair = Path(certificate or own.certificate), Path(tls_key or own.tls_key(name))
     tls = server_context(*pair, secret)
     notes = advice.notes(config, len(config.roster.participants))
+    notes += [earlier.note] if earlier else []
 
-    with folder.open(resume) as state, tracking(tensorboard, on_round) as on_round:
+    with (
+        folder.open(resume, extending=bool(earlier)) as stored,
+        tracking(tensorboard, on_round) as on_round,
+    ):
+        state = stored or (earlier.state(config) if earlier else None)
         server = Server(identity, agreement, state, strategy, folder.spool)
         link = Link(agreement.roster, folder.spool)
 
@@ -85,6 +92,8 @@ def serve(
             log.info("Serving on %s; output in %s", endpoint, folder.path)
             if server.state.progress.old_run:
                 log.info("Release 0.1 began this run, so each site must join with --resume.")
+            if earlier:
+                log.info("Each site must join with --resume, and its earlier folder as --out.")
             for warning in advice.warnings(config):
                 log.warning(warning)
             coordinate(server, FlowerTransport(link, config.deadline, on_wait), save)

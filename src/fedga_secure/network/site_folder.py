@@ -11,7 +11,9 @@ from filelock import FileLock, Timeout
 from fedga_secure.data import remembered
 from fedga_secure.errors import ConfigError
 from fedga_secure.records import Record, parse
+from fedga_secure.runtime import extension
 from fedga_secure.runtime.folder import RESULTS
+from fedga_secure.settings.run import Settings
 from fedga_secure.storage import read_file, write_file, writing
 
 PICK = "pick.safetensors"
@@ -26,18 +28,25 @@ class Receipt(Record):
 
 
 class SiteFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, resuming: Settings | None = None) -> None:
+        """Given the settings that a site is `resuming` with, it may hold a run to extend."""
         self.path, self.spool = path, path / ".fedga-spool"
         self._receipt_file = file = path / ".fedga-receipt.json"
         self.receipt: Receipt | None = None
         if file.exists():
             self.receipt = parse(Receipt, read_file(file, "the receipt"), str(file))
+        self.earlier = resuming and extension.of_site(path, resuming, bool(self.receipt), [PICK])
+        if self.earlier and self.receipt and self.receipt.run == self.earlier.run:
+            self.receipt = None  # the server left before it closed that run
         self._check_vacant()
 
     def _check_vacant(self) -> None:
         taken = [name for name in (*RESULTS, PICK, remembered.FILE) if (self.path / name).exists()]
-        if taken and not self.receipt:
-            raise ConfigError(f"{self.path} already holds a {taken[0]}; choose another folder")
+        if taken and not (self.receipt or self.earlier):
+            raise ConfigError(
+                f"{self.path} already holds a {taken[0]}; choose another folder, or extend its run "
+                "with --resume and more rounds"
+            )
 
     def check_run(self, run: str) -> None:
         if self.receipt and self.receipt.run != run:

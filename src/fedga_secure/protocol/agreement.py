@@ -12,11 +12,14 @@ from fedga_secure.errors import ConfigError, bullets
 from fedga_secure.keys.roster import Roster
 from fedga_secure.settings.run import MAX_GROUPS, MAX_PARTICIPANTS, Settings
 
+EXTENDS = "the finished run in --out that --resume extends"  # as a mismatch shows it
+
 
 @dataclass(frozen=True)
 class Agreement:
     settings: Settings
     roster: Roster
+    extends: str | None = None  # the finished run that this one goes on from
 
     def __post_init__(self) -> None:
         if mistakes := [*self._mistakes()]:
@@ -65,7 +68,8 @@ class Agreement:
     @cached_property
     def terms(self) -> dict[str, Any]:
         members = {name: identity.text for name, identity in self.roster.participants.items()}
-        return self.settings.terms() | {"roster": _digest([self.roster.server.text, members])}
+        terms = self.settings.terms() | {"roster": _digest([self.roster.server.text, members])}
+        return terms | {EXTENDS: self.extends} if self.extends else terms
 
     @cached_property
     def digest(self) -> str:

@@ -25,10 +25,12 @@ from fedga_secure.report.summary import Summary, Tested
 from fedga_secure.schemes.wire import EncryptedModel
 from fedga_secure.storage import Blob, BlobWriter, flush, read_file, sweep, write_file, writing
 
+HISTORY, SUMMARY, _PAGE = "history.jsonl", "summary.json", "report.html"
+EARLIER = "after-round-{}"  # a copy of the results, made when a finished run is extended
 LOCAL = "local.safetensors"  # a local run's sites' local parameters
 RESULTS = (
     *("model.safetensors", LOCAL, "preprocessing.json", "adapter_config.json"),
-    *("adapter_model.safetensors", "summary.json", "report.html", RECORD, spending.FILE),
+    *("adapter_model.safetensors", SUMMARY, _PAGE, RECORD, spending.FILE),
 )
 _LIMIT = 256 << 20
 _OURS, _PUBLISHING = "made-by-fedga", "publishing"  # empty files in the checkpoint
@@ -50,31 +52,40 @@ def fresh_path(prefix: str = "") -> Path:
 def write_reports(folder: Path, summary: Tested, record: RunRecord, page: str) -> None:
     """The summary comes last, since it marks a folder as finished."""
     write_file(folder / RECORD, record.model_dump_json(indent=1, exclude_none=True))
-    write_file(folder / "report.html", page)
-    write_file(folder / "summary.json", summary.model_dump_json(indent=2))
+    write_file(folder / _PAGE, page)
+    write_file(folder / SUMMARY, summary.model_dump_json(indent=2))
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.spool = path, path / "checkpoint"
-        self._history, self._state = path / "history.jsonl", self.spool / "state.json"
+        self._history, self._state = path / HISTORY, self.spool / "state.json"
         self._flushed: set[Path] = set()
 
     @property
     def finished(self) -> bool:
-        is_published = (self.path / "summary.json").exists() and self._history.exists()
-        return is_published and not self._state.exists()
+        is_published = (self.path / SUMMARY).exists() and self._history.exists()
+        return is_published and not self.has_checkpoint
+
+    @property
+    def has_checkpoint(self) -> bool:
+        return self._state.exists()
 
     def check_usable(self, resume: bool) -> None:
         if self.finished:
-            raise ConfigError(f"{self.path} holds an earlier run; choose another folder")
+            raise ConfigError(
+                f"{self.path} holds an earlier run, which is finished; choose another folder, or "
+                "resume it with more rounds"
+            )
         is_begun = self._is_ours()
         if is_begun and not resume:
             raise ConfigError(
                 f"{self.path} holds an earlier run; choose another folder, or resume it"
             )
         names = [] if (self.spool / _PUBLISHING).exists() else [*RESULTS]
-        names += [] if is_begun else ["history.jsonl", "checkpoint"]
+        if not is_begun:
+            kept = self.path.glob(EARLIER.format("[0-9]*"))
+            names += [HISTORY, "checkpoint", *(each.name for each in kept)]
         for path in (self.path / name for name in names):
             if path.exists() and (path != self.spool or not path.is_dir() or any(path.iterdir())):
                 raise ConfigError(
@@ -90,9 +101,12 @@ class RunFolder:
         return legacy.is_old(read_file(self._state, "the checkpoint", _LIMIT))  # which has no mark
 
     @contextmanager
-    def open(self, resume: bool) -> Iterator[State | None]:
+    def open(self, resume: bool, *, extending: bool = False) -> Iterator[State | None]:
         """Claim the folder, and yield the state to resume from if there is one."""
-        self.check_usable(resume)
+        if not extending:
+            self.check_usable(resume)
+        elif self.spool.exists() and any(self.spool.iterdir()) and not self._is_ours():
+            raise ConfigError(f"{self.spool} is someone else's; move it away")
         with writing(self.path):
             self.spool.mkdir(parents=True, exist_ok=True)
             if not (self.spool / _OURS).exists():
@@ -103,6 +117,8 @@ class RunFolder:
                 raise ConfigError(f"another process is running in {self.path}") from None
         try:
             with lock:
+                if extending:  # the results here are copied already
+                    write_file(self.spool / _PUBLISHING, "")
                 yield self._resume() if self._state.exists() else None
         finally:
             if not self._state.exists():
@@ -180,6 +196,9 @@ class RunFolder:
         """Before the first result is written: from then on, files of those names are ours."""
         self.check_usable(resume=True)
         write_file(self.spool / _PUBLISHING, "")
+        with writing(self.path):
+            for name in (SUMMARY, _PAGE, RECORD):  # they would describe the model that is replaced
+                (self.path / name).unlink(missing_ok=True)
 
     def publish(
         self,

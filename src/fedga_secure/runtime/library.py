@@ -16,7 +16,9 @@ from fedga_secure.learning.objective import Loss, Metric
 from fedga_secure.learning.samples import Collate
 from fedga_secure.protocol.records import RoundRecord
 from fedga_secure.report.tensorboard import tracking
+from fedga_secure.runtime import extension
 from fedga_secure.runtime.coordinator import log
+from fedga_secure.runtime.folder import RunFolder
 from fedga_secure.runtime.job import Sites, from_datasets
 from fedga_secure.runtime.local import LocalRun, Output, Result
 from fedga_secure.settings.evolution import Evolution
@@ -82,11 +84,13 @@ def train(
     job = from_datasets(
         partial(models.clone, model), settings, sites, validation, test, loss, metric, collate_fn
     )
-    run = LocalRun(job.starting_from(start_from), settings, strategy=chosen, device=device)
+    earlier = extension.of_run(RunFolder(Path(out)), settings) if resume and out else None
+    job = job.starting_from(earlier.folder if earlier else start_from)
+    run = LocalRun(job, settings, strategy=chosen, device=device)
     for warning in run.warnings:
         log.warning(warning)
     for note in run.notes:
         log.info(note)
-    output = None if out is None else Output(Path(out), resume, Path(keys))
+    output = None if out is None else Output(Path(out), resume, Path(keys), extends=earlier)
     with tracking(tensorboard, on_round) as each_round:
         return run.run(output, each_round)

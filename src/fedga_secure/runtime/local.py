@@ -33,6 +33,7 @@ from fedga_secure.protocol.site.workspace import Workspace
 from fedga_secure.report.summary import Summary
 from fedga_secure.runtime import advice, local_keys, outputs, personal
 from fedga_secure.runtime.coordinator import coordinate, summarise
+from fedga_secure.runtime.extension import Earlier
 from fedga_secure.runtime.folder import RunFolder
 from fedga_secure.runtime.job import Job
 from fedga_secure.runtime.local_sites import LocalSites
@@ -62,6 +63,7 @@ class Output:
     resume: bool = False
     keys: Path = Path("keys")
     remember: Mapping[str, str] = field(default_factory=dict)  # files to keep with the checkpoint
+    extends: Earlier | None = None  # the job must start from its folder
 
 
 class LocalRun:
@@ -92,6 +94,8 @@ class LocalRun:
     ) -> Result:
         """If the run cannot go on, the error's `result` and the folder have its best model."""
         model = models.to_device(self._job.build(), self._device)
+        if earlier := output.extends if output else None:
+            earlier.check_sites({name: each.samples for name, each in self._job.learners.items()})
         self._job.rehearse(model, saving=bool(output))
         with ExitStack() as stack:
             place = self._place(stack, output)
@@ -101,8 +105,9 @@ class LocalRun:
             job = self._job.protected(self._settings, model, journal, local=True)
             if job.protection and not place.state:
                 job.protection.check_budgets()
+            state = place.state or (earlier.state(self._settings) if earlier else None)
             server = Server(
-                self._server_identity, self._agreement, place.state, self._strategy, place.spool
+                self._server_identity, self._agreement, state, self._strategy, place.spool
             )
             server.state.progress.delivered.clear()  # the sites' memory did not outlast the stop
             workspace = Workspace(
@@ -121,7 +126,8 @@ class LocalRun:
                 for name, identity in self._identities.items()
             }
             sites = LocalSites(participants, self._settings.deadline)
-            session = _Session(job, server, sites, workspace, place, self._home, self.notes)
+            notes = [*self.notes, earlier.note] if earlier else self.notes
+            session = _Session(job, server, sites, workspace, place, self._home, notes)
             return session.run(on_round)
 
     def _place(self, stack: ExitStack, output: Output | None) -> "_Place":
@@ -133,7 +139,7 @@ class LocalRun:
         if output.keys.resolve().is_relative_to(output.folder.resolve()):
             raise ConfigError("the key folder must lie outside the output folder")
         folder = RunFolder(output.folder)
-        state = stack.enter_context(folder.open(output.resume))
+        state = stack.enter_context(folder.open(output.resume, extending=bool(output.extends)))
         for name, text in output.remember.items() if not state else ():
             write_file(folder.spool / name, text)
         vault = local_keys.vault_for(folder, output.keys, state.progress if state else None)

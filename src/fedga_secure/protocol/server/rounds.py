@@ -66,7 +66,10 @@ def play(caller: Caller, rules: Rules) -> Steps[None]:
     yield from close(caller, record)
     yield from admission.admit(caller, trained)
     is_hopeful = progress.stop or progress.memory.watch.searching
-    if round - progress.memory.bred_in >= MAX_EMPTY and not is_hopeful:
+    if (
+        round - max(progress.memory.bred_in, progress.memory.trained) >= MAX_EMPTY
+        and not is_hopeful
+    ):
         reasons = [f"{name}: {why}" for name, why in record.left_out.items()]
         title = f"round {round}: no group is complete and passes, time after time"
         raise QuorumError(bullets(title, reasons))
