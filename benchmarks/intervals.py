@@ -25,8 +25,8 @@ def two_classes(random, people, offset=0.0, rows_each=1):
     return Predictions(truth, np.column_stack([1 - chances, chances]), owner)
 
 
-def many_classes(random, people):
-    chances = softmax(2 * random.normal(size=(people, 4)), axis=1)
+def many_classes(random, people, count=4, sharpness=2):
+    chances = softmax(sharpness * random.normal(size=(people, count)), axis=1)
     return Predictions((chances.cumsum(1) < random.random((people, 1))).sum(1), chances)
 
 
@@ -50,6 +50,11 @@ CASES = {
         Task(kind="many classes", target="y", classes=tuple("abcd")),
         many_classes,
         200,
+    ),
+    "ten classes, 100 people": (
+        Task(kind="many classes", target="y", classes=tuple("abcdefghij")),
+        lambda r, n: many_classes(r, n, count=10, sharpness=8),
+        100,
     ),
     "regression, 50 people": (Task(kind="regression", target="y"), regression, 50),
     "regression, 500 people": (Task(kind="regression", target="y"), regression, 500),

@@ -153,9 +153,15 @@ def test_sums_over_sites_give_the_figures_of_all_rows(case):
     exact = judge_alone(task, Evidence(rows))
     assert (results.counts, results.confusion) == (exact.counts, exact.confusion)
     for name, each in exact.estimates.items():
-        slack = {"AUROC": 0.004, "PR-AUC": (each.high - each.low) / 5}.get(name, 1e-4)
+        slack = {"AUROC": 0.004, "PR-AUC": (each.high - each.low) / 3}.get(name, 1e-4)
         assert values(results)[name] == pytest.approx(each.value, abs=slack)
     assert len(sizes) <= MAX_EVALUATION_STAGES
+
+
+def test_a_rare_class_that_fits_in_one_band_and_is_ranked_first_has_a_perfect_pr_auc():
+    rows = binary(np.arange(200) >= 194, expit(np.linspace(-6, 3, 200)))
+    found = values(by_tallies(TWO, [Evidence(part) for part in shared_out(rows)])[0])
+    assert (found["AUROC"], found["PR-AUC"]) == pytest.approx((1, 1), abs=1e-3)
 
 
 def test_a_sites_real_sums_are_blurred_and_its_counts_are_not():

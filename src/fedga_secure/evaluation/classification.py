@@ -7,7 +7,7 @@ import numpy as np
 from fedga_secure.evaluation.bands import CELLS
 from fedga_secure.evaluation.crowd import crowd_of
 from fedga_secure.evaluation.importance import losses
-from fedga_secure.evaluation.intervals import Ratio, ratio, wilson
+from fedga_secure.evaluation.intervals import Ratio, over_classes, ratio, wilson
 from fedga_secure.evaluation.predictions import Flags, Predictions
 from fedga_secure.evaluation.ranking import ranking
 from fedga_secure.evaluation.results import Estimate, Results, Task
@@ -118,7 +118,7 @@ def many_classes(task: Task, rows: Predictions, alone: bool) -> Summing[Results]
     ranked = {name: each for name, each in found["rankings"].items() if each.estimates}
     estimates = {"accuracy": found["accuracy"].share()}
     for name in ("AUROC", "PR-AUC") if ranked else ():
-        estimates[name] = Estimate.mean([each.estimates[name] for each in ranked.values()])
+        estimates[name] = over_classes([each.estimates[name] for each in ranked.values()])
     trials = len(recalls) ** 2 / sum(1 / each.people for each in recalls.values())
     estimates["recall"] = wilson(fmean(each.value for each in recalls.values()), trials)
     return Results(

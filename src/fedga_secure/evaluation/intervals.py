@@ -5,7 +5,9 @@ among one person's rows. The model counts as fixed: an interval covers the luck 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean, harmonic_mean
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from fedga_secure.evaluation.results import Estimate
 from fedga_secure.evaluation.sums import Summing
 
 _Z = float(ndtri(0.975))
+_LAST_DIGIT = 1e-6  # of a published figure
 
 
 def wilson(share: float, trials: float) -> Estimate:
@@ -34,6 +37,23 @@ def bounded(value: float, variance: float, trials: float) -> Estimate:
     value = min(1, max(0, value))
     spread = value * (1 - value)
     return wilson(value, spread / variance if spread > 1e-6 and variance > 0 else trials)
+
+
+def over_classes(estimates: Sequence[Estimate]) -> Estimate:
+    """The mean of each class's figure against the rest, all with Wilson's intervals.
+
+    A mistake harms two classes' figures, so the classes count as half as many independent ones.
+    """
+    count = len(estimates)
+    trials = count * harmonic_mean(map(_trials, estimates)) / min(2, count)
+    return wilson(fmean(each.value for each in estimates), trials)
+
+
+def _trials(estimate: Estimate) -> float:
+    """Those behind a Wilson interval, from its farther limit."""
+    limit = estimate.low if estimate.value > 0.5 else estimate.high
+    spread, gap = limit * (1 - limit), abs(estimate.value - limit)
+    return _Z**2 * max(_LAST_DIGIT, spread) / max(_LAST_DIGIT, gap) ** 2
 
 
 @dataclass(frozen=True)

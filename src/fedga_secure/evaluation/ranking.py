@@ -54,11 +54,6 @@ def _areas(
     positives, negatives, rows, band = float(yes.sum()), float(no.sum()), yes + no, bands.of
     rank = (np.cumsum(rows) - rows)[band] + rows[band] * (bands.lower + bands.tied / 2)
 
-    # Precision with the row as the threshold. A band's other cases are taken as spread evenly.
-    reached = (rows[band] * (1 - bands.lower)).clip(1)
-    found = 1 + (yes[band] - 1) * (reached - 1) / (rows[band] - 1).clip(1)
-    precision = (_above(yes)[band] + found) / (_above(rows)[band] + reached)
-
     # DeLong's variance, by person as in Obuchowski (1997).
     beats, beaten_by = 1 - (_above(no) + no / 2) / negatives, (_above(yes) + yes / 2) / positives
     by_band = yes @ beats / positives
@@ -68,17 +63,36 @@ def _areas(
         )
     )
     squares = [each @ each for each in (influence, people.totals(cases), people.totals(~cases))]
-    (sums,) = yield [np.array([rank[cases].sum(), precision[cases].sum(), *squares])]
+    (sums,) = yield [np.array([rank[cases].sum(), *squares])]
 
-    ranks, precisions, variance, yes_squares, no_squares = sums.tolist()
+    ranks, variance, yes_squares, no_squares = sums.tolist()
     with_case, without = positives**2 / yes_squares, negatives**2 / no_squares  # people (Kish)
     auroc = (ranks - positives**2 / 2) / (positives * negatives)
+    # What the bands alone do not explain of the AUROC is the order within them.
+    within = (auroc - by_band) * positives * negatives / max(1, yes @ no / 2)
+    precision = _precision(yes, no, bands, cases, min(1, max(0, within)))
+    ((precisions,),) = yield [precision.sum(keepdims=True)]
+
     fewer = min(with_case, without)
     return {
         # A few cases can all rank well by luck, and then show too little variance.
         "AUROC": bounded(auroc, max(variance, _hanley(auroc, with_case, without)), fewer),
         "PR-AUC": wilson(min(1, precisions / positives), with_case),
     }
+
+
+def _precision(yes: Floats, no: Floats, bands: Bands, cases: Flags, order: float) -> Floats:
+    """With each of this site's cases as the threshold.
+
+    Where a band's other cases lie is not known. They are taken as spread evenly if `order` is 0,
+    and as all at its top if it is 1.
+    """
+    band, rows = bands.of[cases], yes + no
+    higher, others = (rows[band] * (1 - bands.lower[cases]) - 1).clip(0), yes[band] - 1
+    evenly, at_top = others * higher / (rows[band] - 1).clip(1), np.minimum(others, higher)
+    found = 1 + evenly + order * (at_top - evenly)
+    precision: Floats = (_above(yes)[band] + found) / (_above(rows)[band] + 1 + higher)
+    return precision
 
 
 def _hanley(auroc: float, positives: float, negatives: float) -> float:

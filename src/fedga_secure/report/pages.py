@@ -12,7 +12,7 @@ from fedga_secure.protocol.records import RoundRecord
 from fedga_secure.report import charts, results, rounds, units
 from fedga_secure.report.comparison import Comparison, mean_of
 from fedga_secure.report.layout import Cells, Figure, Section, document
-from fedga_secure.report.record import RunRecord
+from fedga_secure.report.record import SERVER, RunRecord
 from fedga_secure.report.summary import SiteSummary, Summary, Tested
 
 _ALARM = "Not encrypted: the server saw every participant's model."
@@ -48,6 +48,8 @@ def run_page(summary: Summary, history: Sequence[RoundRecord], record: RunRecord
         f"{units.counted(len(summary.samples), 'participant')}, {summary.values:,} parameters, "
         f"{summary.strategy} strategy under {summary.scheme}."
     )
+    if record.party == SERVER:
+        lead += " This is the server's report; the test results are in each site's."
     return document(_title(summary), lead, sections, _ALARM * (summary.scheme == "plain"))
 
 

@@ -16,6 +16,7 @@ from fedga_secure.records import Record
 from fedga_secure.report.layout import Facts
 
 RECORD = "record.json"
+SERVER = "the server"
 _PACKAGES = ("fedga-secure", "torch", "numpy", "tenseal", "phe", "cryptography", "flwr")
 
 
@@ -47,7 +48,7 @@ def fingerprints(key: str | None, roster: Roster | None) -> dict[str, str]:
     """A local run gives no roster: its identities are made up on the spot."""
     found = {"the run's key": key} if key else {}
     if roster:
-        found["the server"] = roster.server.fingerprint
+        found[SERVER] = roster.server.fingerprint
         found |= {name: identity.fingerprint for name, identity in roster.participants.items()}
     return found
 
@@ -64,7 +65,7 @@ class Sending(Record):
 
 class RunRecord(Record):
     version: Literal[1] = 1
-    party: str  # a site's name, "server", or "local run"
+    party: str  # a site's name, SERVER, or all of them in a local run
     run: str
     started: datetime
     finished: datetime = Field(default_factory=now)

@@ -21,7 +21,7 @@ _MOST_NAMED = 20  # in a line of facts; the file has them all
 def without_values(terms: Mapping[str, Any]) -> dict[str, Any]:
     """The settings for publishing, without the digests of labels: short ones can be guessed."""
     return {
-        name: "stated" if value and name.startswith(_DATA_VALUES) else value
+        name: "not shown" if value and name.startswith(_DATA_VALUES) else value
         for name, value in terms.items()
     }
 
