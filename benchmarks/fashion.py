@@ -1,11 +1,13 @@
-"""One training run on Fashion-MNIST at 14 x 14, with or without bad participants."""
+"""One training run on Fashion-MNIST at 14 x 14, with or without harmful sites."""
 
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from harm import SPOILT, Liar, forging
 from torch import nn
 from torch.utils.data import TensorDataset
 
@@ -20,12 +22,15 @@ from fedga_secure.learning.trainer import Trainer
 class Run(NamedTuple):
     folder: str
     model: str = "mlp"
-    participants: int = 10
+    sites: int = 10
     alpha: float | None = None  # None is IID
     strategy: str = "genetic"
     lr: float = 0.2
     evolution: tuple = ()
-    attack: str | None = None
+    bad: int = 0  # sites
+    harm: str = "absent"  # what they do: that, "wrong labels", or a key of SPOILT
+    harm_from: int = 1
+    forged: bool = False
     scheme: str = "plain"
     rounds: int = 60
     seed: int = 0
@@ -49,50 +54,35 @@ def network(kind):
     )
 
 
-class Liar:
-    """Uploads a harmful model, and claims a perfect score on everything."""
-
-    def __init__(self, honest, attack):
-        self.honest, self.attack, self.samples = honest, attack, honest.samples
-
-    def train(self, model, round):
-        before = [p.detach().clone() for p in model.parameters()]
-        if self.attack == "reversed" or (self.attack == "late noise" and round <= 10):
-            self.honest.train(model, round)
-        for p, start in zip(model.parameters(), before, strict=True):
-            if self.attack == "reversed":
-                p.data = 2 * start - p.data
-            elif self.attack == "subtle noise":
-                p.data += 0.1 * torch.randn_like(p)
-            elif self.attack != "late noise" or round > 10:
-                p.data.normal_()
-
-    def score(self, model):
-        return fedga.Score(0.0, 1.0)
+def learners(run):
+    """By name. The honest ones have the same data, whatever the bad ones do."""
+    x, y, _, _ = images(run.folder)
+    random = np.random.default_rng(run.seed)
+    if run.alpha:
+        parts = splits.dirichlet(y.numpy(), run.sites, run.alpha, random)
+    else:
+        parts = splits.evenly(y.numpy(), run.sites, random)
+    names = [f"site-{number:02}" for number in random.permutation(run.sites)]
+    training, sites = fedga.Training(optimizer="sgd", lr=run.lr), {}
+    for index, (name, rows) in enumerate(zip(names, parts, strict=True)):
+        harm = run.harm if index < run.bad else None
+        samples = Samples(TensorDataset(x[rows], (y[rows] + (harm == "wrong labels")) % 10))
+        site = Trainer(*samples.hold_out(training.holdout, random), training, Objective())
+        if harm != "absent":
+            sites[name] = Liar(site, harm, run.harm_from) if harm in SPOILT else site
+    return sites, set(names[: run.bad])
 
 
 def train(run):
-    x, y, test_x, test_y = images(run.folder)
-    random = np.random.default_rng(run.seed)
-    if run.alpha:
-        parts = splits.dirichlet(y.numpy(), run.participants, run.alpha, random)
-    else:
-        parts = splits.evenly(y.numpy(), run.participants, random)
-    training = fedga.Training(optimizer="sgd", lr=run.lr)
-    liars = {None: 0, "wrong labels": 0, "two noise": 2}.get(run.attack, 1)
-    sites = []
-    for index, rows in enumerate(parts):
-        wrong = run.attack == "wrong labels" and index < 2
-        samples = Samples(TensorDataset(x[rows], (y[rows] + wrong) % 10))
-        site = Trainer(*samples.hold_out(training.holdout, random), training, Objective())
-        sites.append(Liar(site, run.attack) if index < liars else site)
+    _, _, test_x, test_y = images(run.folder)
+    sites, bad = learners(run)
 
     @torch.no_grad()
     def accuracy(model):
         return (model(test_x).argmax(1) == test_y).double().mean().item()
 
     torch.manual_seed(run.seed)
-    try:
+    with forging(bad) if run.forged else nullcontext():
         result = fedga.train(
             network(run.model),
             sites,
@@ -102,23 +92,24 @@ def train(run):
             seed=run.seed,
             evolution=fedga.Evolution(**dict(run.evolution)),
             test=accuracy,
+            **({"max_share": 1.0} if run.strategy == "fedavg" else {}),
         )
-    except fedga.FedGAError:  # diverged: scored as guessing
-        return {
-            "curve": [0.1] * run.rounds,
-            "final": 0.1,
-            "candidates": [1] * run.rounds,
-            "excluded": [],
-        }
     history = result.history
+    left_out = {name for record in history for name in record.left_out}
+    flagged = {name for record in history for name in record.flagged}
+    excluded = {n for n, why in history[-1].left_out.items() if why.startswith("excluded")}
     return {
         "curve": [record.test_metric for record in history],
-        "final": result.summary.metrics["metric"],
+        "final": accuracy(result.model),
         "candidates": [record.candidates for record in history],
         "bytes": [record.bytes_up + record.bytes_down for record in history],
-        "crypto": [
-            sum(r.seconds[stage] for stage in ("encrypt", "mix", "decrypt")) for r in history
-        ],
-        "excluded": result.summary.excluded,
-        "gated": sorted({n for r in history for n, why in r.left_out.items() if "median" in why}),
+        "crypto": [crypto_seconds(record) for record in history],
+        "found": len(excluded & bad),
+        "wronged": len(excluded - bad),
+        "left_out": len(left_out - bad),
+        "flagged": len(flagged - bad),
     }
+
+
+def crypto_seconds(record):
+    return sum(record.seconds[stage] for stage in ("encrypt", "mix", "decrypt"))
