@@ -128,7 +128,7 @@ def test_from_the_command_line():
         ({"per_round": 7}, "there are 6 participants"),
         ({"per_round": 2}, r"needs 3 \(min_group_size\)"),
         ({"per_round": 3, "quorum": 4}, r"needs 4 \(quorum\)"),
-        ({"per_round": 3, "evolution": fedga.Evolution(refinement=1)}, "refinement needs"),
+        ({"per_round": 3, "evolution": fedga.Evolution(refinement=True)}, "refinement needs"),
     ],
 )
 def test_what_cannot_be_sampled_is_named(options, cause):

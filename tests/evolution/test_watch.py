@@ -4,7 +4,8 @@ from driver import Driver
 
 from fedga_secure.evolution import bounding, conduct, watch
 
-PINNED = [["p00", "p01", "p02"], ["p03", "p04", "p05"]]
+GROUPS = [["p00", "p01", "p02"], ["p03", "p04", "p05"]]
+PINNED = {"groups": GROUPS, "evolution": {"audit": True}}
 
 
 def behave(driver, response, breadth=4, loss=None, others_breadth=4, rounds=7):
@@ -52,9 +53,7 @@ def test_nothing_is_found_in_a_few_rounds_or_in_a_site_that_merely_differs():
     assert (plan.left_out, plan.flagged) == ({}, {})
 
 
-@pytest.mark.parametrize(
-    ("count", "options"), [(6, {"exempt": ["p01"]}), (6, {"groups": PINNED}), (3, {})]
-)
+@pytest.mark.parametrize(("count", "options"), [(6, {"exempt": ["p01"]}), (6, PINNED), (3, {})])
 def test_who_must_stay_is_only_flagged(count, options):
     plan = behave(Driver(count, **options), -0.3)
     assert (plan.left_out, plan.flagged) == ({}, {"p01": conduct.OPPOSED})
@@ -104,12 +103,17 @@ def test_a_liar_that_comes_and_goes_forces_only_so_many_regroupings():
     assert not driver.excluded
 
 
+def test_pinned_groups_get_no_bound_unless_the_settings_ask_for_the_audit():
+    assert Driver(6, groups=GROUPS).step().bound is None
+    assert Driver(6, **PINNED).step().bound
+
+
 def test_a_pinned_group_that_fails_sits_out_and_stays_as_it_is():
-    driver = Driver(6, groups=PINNED)
+    driver = Driver(6, **PINNED)
     for _ in range(6):
         plan = driver.step(liars=["p04"])
-        assert (plan.groups, plan.regrouped) == ((tuple(PINNED[0]),), False)
-    assert plan.left_out == dict.fromkeys(PINNED[1], watch.FAILED)
+        assert (plan.groups, plan.regrouped) == ((tuple(GROUPS[0]),), False)
+    assert plan.left_out == dict.fromkeys(GROUPS[1], watch.FAILED)
 
 
 def test_the_worst_fold_of_an_honest_update_at_the_bound_never_overdraws():

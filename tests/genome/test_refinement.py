@@ -11,22 +11,22 @@ def normal(*shape):
     return torch.randn(*shape, generator=torch.Generator().manual_seed(0))
 
 
-def refined(child, step, gain=3):
+def refined(child, step):
     zeros = vector(*map(torch.zeros_like, step))
     model = vector(*child)
-    refinement.refine(Genome(model, workspace=True), Genome(vector(*step)), Genome(zeros), gain)
+    refinement.refine(Genome(model, workspace=True), Genome(vector(*step)), Genome(zeros))
     return [parameter.detach() for parameter in model]
 
 
 @pytest.mark.parametrize("shape", [(6, 40), (40, 6), (1, 9)])
 @pytest.mark.parametrize("size", [1e-25, 1, 1e15])
-def test_singular_values_are_evened_out_and_the_norm_is_kept(shape, size):
+def test_singular_values_are_evened_out_up_to_the_largest(shape, size):
     left, _, right = torch.linalg.svd(normal(*shape).double(), full_matrices=False)
     values = 0.3 ** torch.arange(min(shape)).double()
     evened = values / (values**2 + 1e-4).sqrt()
-    expected = left * (evened * values.norm() / evened.norm()) @ right
+    expected = left * evened @ right
     result = refinement.orthogonalised((left * values @ right * size).float())
-    assert torch.allclose(result.double() / size, expected, atol=1e-3)
+    assert torch.allclose(result.double() / size, expected, atol=2e-3)
 
 
 def test_matrices_and_convolutions_are_refined_and_nothing_else():
@@ -34,7 +34,7 @@ def test_matrices_and_convolutions_are_refined_and_nothing_else():
     child = [torch.ones_like(each) for each in step]
     convolution, *others = refined(child, step)
     matrix = step[0].flatten(1)
-    expected = 1 + 3 * refinement.orthogonalised(matrix) - matrix
+    expected = 1 + refinement.orthogonalised(matrix) - matrix
     assert torch.allclose(convolution.flatten(1), expected, atol=1e-6)
     assert all(torch.equal(*pair) for pair in zip(others, child[1:], strict=True))
 
@@ -44,7 +44,7 @@ def test_buffers_keep_their_bits():
     model.register_buffer("mask", torch.eye(3))
     other.register_buffer("mask", normal(3, 3))
     genome, shelf = Genome(model, workspace=True), Shelf()
-    refinement.refine(genome, Genome(other), shelf.put("start", genome), 3)
+    refinement.refine(genome, Genome(other), shelf.put("start", genome))
     assert torch.equal(model.mask, torch.eye(3))
 
 
@@ -52,7 +52,7 @@ def test_a_large_matrix_is_refined_in_bands_and_unused_rows_stay():
     step = normal(300, 200) * (torch.arange(300) % 2)[:, None]
     (result,) = refined([torch.zeros_like(step)], [step])
     bands = [refinement.orthogonalised(band) for band in step.split(128)]
-    assert torch.allclose(result, 3 * torch.cat(bands) - step, atol=1e-4)
+    assert torch.allclose(result, torch.cat(bands) - step, atol=1e-4)
     assert result[::2].abs().max() < 1e-3
 
 

@@ -52,7 +52,7 @@ def test_every_site_starts_from_the_refined_child_but_in_every_fourth_round():
         parent, before = start + step, parent
         start = parent + 0.8 * min(1, round / 4) * (parent - before)
         if round % 4:
-            start = start + 3 * orthogonalised(step) - step
+            start = start + orthogonalised(step) - step
         for each in learners:
             assert torch.allclose(each.starts[round + 1], start, atol=0.02), round
         start = each.starts[round + 1]  # or the rounding of the crossover's weights would add up
@@ -79,7 +79,7 @@ def test_after_a_round_that_bred_nothing_all_start_where_they_did():
     assert torch.equal(starts[2], starts[3])
 
 
-@pytest.mark.parametrize("options", [{"strategy": "fedavg"}, {"evolution": {"refinement": 0}}])
+@pytest.mark.parametrize("options", [{"strategy": "fedavg"}, {"evolution": {"refinement": False}}])
 def test_without_refinement_a_site_starts_from_the_candidate(options):
     federation = federation_of(3, **options)
     federation.fill(federation.until("train"))

@@ -69,7 +69,7 @@ class Conduct:
             return Finding(UNRELATED, own.breadth >= 0.75 * BROAD)
         if own.loss > 0.9 and typical.loss < 0.5:
             # A specialist, with classes or inputs of its own, responds far less like the others.
-            return Finding(UNSERVED, own.breadth >= BROAD and likeness > 0.55)
+            return Finding(UNSERVED, own.breadth >= BROAD and likeness > 0.5)
         return None
 
 

@@ -18,7 +18,7 @@ class Strategy:
     max_groups: int = 1
     random_groups: bool = False
     momentum: float = 0.0
-    refinement: float = 0.0  # the gain on the orthogonalised step, or 0 for none
+    refining: bool = False  # sites even out the last step before they train
     watchful: bool = False  # bound and audit updates, and follow each site's conduct
     guarded: bool = False  # drop momentum while the loss is not improving
     margin: float = 0.0  # how much better than the first a candidate must be, to get picked
@@ -36,7 +36,7 @@ def strategy_for(
     """The named strategy, with any of the user's own operators in place of its own."""
     named = _named(settings)
     if settings.per_round:  # a site can refine only if it saw the round before
-        named = replace(named, refinement=0.0)
+        named = replace(named, refining=False)
     if selection:
         named = replace(named, select=selection, reason="not selected")
     return replace(named, cross=crossover or named.cross, mutate=mutation or named.mutate)
@@ -51,8 +51,9 @@ def _named(settings: Settings) -> Strategy:
             partial(mutation.of_siblings, noise=knobs.noise or 0.0, jitter=knobs.jitter),
             max_groups=knobs.max_groups or 3,
             momentum=0.8 if knobs.momentum is None else knobs.momentum,
-            refinement=3.0 if knobs.refinement is None else knobs.refinement,
-            watchful=knobs.audit is not False,
+            refining=knobs.refinement is not False,
+            # Two bounds on one candidate can tell a group's members apart, which pinning forbids.
+            watchful=not settings.groups if knobs.audit is None else knobs.audit,
             guarded=True,
             margin=0.5,  # under skew, a small lead only means that a sibling is closer to home
             lead=0.05,
@@ -75,7 +76,7 @@ def _named(settings: Settings) -> Strategy:
         partial(mutation.of_all, noise=knobs.noise or 0.0),
         max_groups=knobs.max_groups or 1,
         momentum=knobs.momentum or 0.0,
-        refinement=knobs.refinement or 0.0,
+        refining=bool(knobs.refinement),
         watchful=bool(knobs.audit),
         pick=knobs.pick or "before_training",
     )

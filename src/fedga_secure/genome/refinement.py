@@ -32,7 +32,10 @@ class _Band(NamedTuple):
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """Each singular value s becomes s / sqrt(s^2 + (FLOOR s_max)^2). The norm stays as it was."""
+    """Each singular value s becomes s_max s / sqrt(s^2 + (FLOOR s_max)^2).
+
+    The strongest direction gains nothing: training has often gone as far along it as is good.
+    """
     if len(matrix) > matrix.shape[1]:
         return orthogonalised(matrix.T).T
     if not (peak := matrix.abs().max()):
@@ -40,15 +43,13 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     scaled = matrix / peak
     # The Gram matrix is small, and not every device can decompose one.
     squares, vectors = torch.linalg.eigh((scaled @ scaled.T).cpu())
-    squares = squares.clamp(min=0)
-    gains = (squares + FLOOR**2 * squares[-1]).rsqrt()
-    gains *= (squares.sum() / (squares * gains**2).sum()).sqrt()
+    gains = (squares.clamp(min=0) / squares[-1] + FLOOR**2).rsqrt()
     result: Tensor = ((vectors * gains) @ vectors.T).to(matrix.device) @ matrix
     return result
 
 
-def refine(model: Genome, parent: Readable, start: Readable, gain: float) -> None:
-    """Add gain * orthogonalised(G) - G to each of the model's matrices, where G = parent - start.
+def refine(model: Genome, parent: Readable, start: Readable) -> None:
+    """Add orthogonalised(G) - G to each of the model's matrices, where G = parent - start.
 
     Those of 16 bits stay as they are: their G is mostly rounding.
     """
@@ -58,7 +59,7 @@ def refine(model: Genome, parent: Readable, start: Readable, gain: float) -> Non
             values = model.read(band.start, band.stop)
             if band.of.dim() > 1 and band.of.dtype.itemsize > 2:
                 step = band.difference(parent, start)
-                values += (gain * orthogonalised(step) - step).cpu().numpy().reshape(-1)
+                values += (orthogonalised(step) - step).cpu().numpy().reshape(-1)
             yield values
 
     model.write(bands())

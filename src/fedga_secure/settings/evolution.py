@@ -14,7 +14,7 @@ class Evolution(Section):
 
     momentum: float | None = Field(None, ge=0, le=0.9)
     max_groups: int | None = Field(None, ge=1, le=8)
-    refinement: float | None = Field(None, ge=0, le=5)
+    refinement: bool | None = None
     audit: bool | None = None
     max_regroupings: int = Field(20, ge=0)
     siblings_every: int | None = Field(None, ge=0)

@@ -67,9 +67,11 @@ class _Round:
 
 
 class Follower:
-    def __init__(self, name: str, genome: Genome, shelf: Shelf, gain: float, error: float) -> None:
+    def __init__(
+        self, name: str, genome: Genome, shelf: Shelf, refines: bool, error: float
+    ) -> None:
         self._name, self._genome, self._shelf = name, genome, shelf
-        self._gain, self._error = gain, error
+        self._refines, self._error = refines, error
         self._last: _Round | None = None
 
     def begin(self, round: int, origin: Origin, first: Copy, picked_first: bool) -> float | None:
@@ -94,10 +96,10 @@ class Follower:
         kept = self._shelf.put((self._name, "parent"), self._genome, parent)
         was_in_step = last is not None and last.in_step
         updates = self._updates(last, parent_fold, origin.share) if last and was_in_step else None
-        is_plain = not (self._gain and origin.momentum and origin.round % PLAIN_EVERY)
+        is_plain = not (self._refines and origin.momentum and origin.round % PLAIN_EVERY)
         is_refined = was_in_step and not is_plain
         if last and is_refined:
-            refinement.refine(self._genome, kept, last.start, self._gain)
+            refinement.refine(self._genome, kept, last.start)
         start = self._shelf.put((self._name, "start"), self._genome)
         self._last = _Round(
             number=round,

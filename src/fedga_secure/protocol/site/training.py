@@ -47,9 +47,9 @@ class Picker:
         self._mode, self._is_watched = strategy.pick, strategy.watchful and count > 0
         self._error = bounding.error(count, settings.max_weight)
         # Sites that share a shelf are sent the same first candidate, and one copy does for all.
-        is_followed = count > 0 and (strategy.watchful or strategy.refinement > 0)
+        is_followed = count > 0 and (strategy.watchful or strategy.refining)
         self._first = self._shelf.room("first", self.genome) if is_followed else None
-        self._follower = Follower(name, self.genome, self._shelf, strategy.refinement, self._error)
+        self._follower = Follower(name, self.genome, self._shelf, strategy.refining, self._error)
         self._seconds: Seconds = {}
         self._training_loss: float | None = None  # of the model in the workspace
         self.verified: Candidate | None = None  # the last that passed its check
@@ -136,7 +136,8 @@ class Picker:
 
 
 def _pick(scores: list[Score], margin: float) -> int:
-    losses = [min(MAX_SCORE, score.loss) for score in scores]  # NaN counts as the worst
+    """By the losses as they are reported, or the server could find them exactly by its margin."""
+    losses = [rounded(score.loss) for score in scores]  # NaN counts as the worst
     best = losses.index(min(losses))
     return best if losses[best] < losses[0] - margin * abs(losses[0]) else 0
 
