@@ -97,6 +97,19 @@ def test_compare_tells_a_site_that_joining_hurts_its_own_patients():
     assert all(text in shown for text in ("hurts", "pooled boosting", "ill = yes"))
 
 
+def test_with_local_parameters_each_site_is_judged_by_its_own_model():
+    table(offsets=(0, 0, 0, 0), slopes=(4, 4, 4, -4))
+    Path("layers.py").write_text(
+        "from torch.nn import Linear, Sequential\n"
+        "def model(): return Sequential(Linear(2, 8), Linear(8, 2))"
+    )
+    Path("c.toml").write_text('model.factory = "layers:model"\ntraining = {local=["1.*"], lr=0.05}')
+    ok("compare", "c.toml", *RUN, *predicting("ill"), "--strategy", "fedavg", "--out", "c")
+    comparison = read("c/comparison.json")
+    accuracy = comparison["entries"][0]["summary"]["sites"]["d"]["accuracy"]
+    assert comparison["on_own_rows"]["d"][0]["joined"]["accuracy"]["value"] == accuracy > 0.7
+
+
 def test_the_record_has_the_hashes_and_groups_and_the_page_no_hash_of_the_data():
     data = hashlib.sha256(table().read_bytes()).hexdigest()
     ok("run", *RUN, *predicting("ill"), "--out", "run")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from fedga_secure.config.file import Config
 from fedga_secure.evaluation.results import FEWEST
+from fedga_secure.evolution.strategies import strategy_for
 from fedga_secure.report import units
 from fedga_secure.report.guarantee import Guarantee
 from fedga_secure.report.layout import Facts
@@ -87,7 +88,7 @@ class Statement:
         ]
 
     def _server(self) -> list[str]:
-        audited = self.settings.strategy == "genetic"
+        audited = strategy_for(self.settings).watchful
         return [
             "Every site's model and sums, in the clear." * self._plain,
             f"It could read {_reports(self._private)}.",

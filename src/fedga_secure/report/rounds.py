@@ -77,6 +77,8 @@ def groups(summary: Summary, history: Sequence[RoundRecord]) -> Section:
         "Colour is the group. Where there was a choice, the digit is the candidate picked. "
         "\u00d7 is a site left out, \u2013 one that did not report, and ! one flagged but kept."
     ]
+    if summary.settings.get("per_round"):
+        notes.append("An empty square is a site that was not asked in that round.")
     if len(names) < len(summary.samples) or len(rounds) < len(history):
         notes.append("Only part of the run is shown; history.jsonl has all of it.")
     return Section(

@@ -22,7 +22,7 @@ _METHOD = [
     "Ranges under figures are 95% confidence intervals for the luck of the test rows. With several "
     "seeds, figures and limits are means; a seed changes the splits and the training.",
     "A site alone is the first run with that site as its only participant, and so with its own "
-    "scaling. Gains compare the two models row by row.",
+    "scaling and no noise for privacy. Gains compare the two models row by row.",
     "With two classes, sites alone and pooled models decide at the first run's threshold.",
     "fedavg is weighted by sample counts alone, without the cap of max_share.",
 ]
@@ -35,15 +35,17 @@ _POOLED = (
 @dataclass(frozen=True)
 class Trained:
     task: Task
-    predictor: Predictor
+    predictors: dict[str, Predictor]  # by site; they differ only in local parameters
     parts: list[Rows]  # of the test rows, as its results were summed
 
     @classmethod
-    def of(cls, job: RowJob, result: Result) -> "Trained":
+    def of(cls, job: RowJob, result: Result, config: Config) -> "Trained":
         findings = result.summary.findings
         assert findings and job.test_rows
         parts = job.test_parts if findings.summed_over else [job.test_rows]
-        return cls(findings.task, Predictor(job.scaling, result.model), parts)
+        own = result.picks if config.training.local else {}
+        predictors = {n: Predictor(job.scaling, own.get(n, result.model)) for n in job.learners}
+        return cls(findings.task, predictors, parts)
 
 
 def compare(
@@ -64,6 +66,7 @@ def compare(
             LocalRun(job, variants[0].changed(scheme="plain", rounds=1)).run()
         joint = None
         for variant in variants:
+            job = job.afresh() if isinstance(job, RowJob) else job
             run = LocalRun(job, variant.changed(seed=seed), device=config.device)
             for line in [f"Seed {seed}: {variant.strategy} under {variant.scheme}", *run.warnings]:
                 announce(line)
@@ -73,7 +76,7 @@ def compare(
             curve = [record.test_metric or 0.0 for record in result.history]
             found.entries.append(Entry(summary=result.summary, curve=curve))
             if isinstance(job, RowJob) and not joint:
-                joint = Trained.of(job, result)
+                joint = Trained.of(job, result, config)
 
         announce(f"Seed {seed}: each site alone")
         for name in job.learners:
@@ -99,14 +102,14 @@ def _variant(config: Config, strategy: str, scheme: str) -> Config:
 
 
 def _by_itself(config: Config, seed: int) -> Config:
-    """A site alone has nobody to hide from, and no group."""
+    """A site alone has nobody to hide from, and so no group and no noise."""
     group = {"min_group_size": 1, "max_share": 1.0, "quorum": None, "groups": (), "exempt": ()}
-    return config.changed(scheme="plain", seed=seed, per_round=None, **group)
+    return config.changed(scheme="plain", seed=seed, per_round=None, privacy=None, **group)
 
 
 def _add_gains(found: Comparison, job: RowJob, name: str, alone: Predictor, joint: Trained) -> None:
     def gained(rows: Rows) -> Gain:
-        old, new = alone(rows), joint.predictor(rows)
+        old, new = alone(rows), joint.predictors[name](rows)
         before, after = (judge_alone(joint.task, Evidence(each)).estimates for each in (old, new))
         return Gain(rows=len(rows), alone=before, joined=after, gain=gain(joint.task, old, new))
 

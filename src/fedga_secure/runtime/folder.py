@@ -20,7 +20,7 @@ from fedga_secure.protocol.server.run import Server
 from fedga_secure.protocol.server.state import Progress, Role, State
 from fedga_secure.records import Record, parse
 from fedga_secure.report.pages import run_page
-from fedga_secure.report.record import RECORD, RunRecord, Sending, fingerprints, model_hash
+from fedga_secure.report.record import RECORD, SERVER, RunRecord, Sending, fingerprints, model_hash
 from fedga_secure.report.summary import Summary, Tested
 from fedga_secure.schemes.wire import EncryptedModel
 from fedga_secure.storage import Blob, BlobWriter, flush, read_file, sweep, write_file, writing
@@ -212,7 +212,7 @@ class RunFolder:
         progress, local = server.state.progress, local_data is not None
         key = progress.key.fingerprint if progress.key else None
         record = RunRecord(
-            party="a local run of all parties" if local else "the server",
+            party="a local run of all parties" if local else SERVER,
             run=progress.run,
             started=self._started(),
             fingerprints=fingerprints(key, None if local else server.agreement.roster),

@@ -235,7 +235,8 @@ class _Session:
         picks = _release(outcomes, model)
         local = self.sites.local_values(outcome.model.run, outcome.model.bred_in)
         personalise(model, self._mean_of(local))
-        outputs.add_results(summary, self.job, model, outcome, local=True)
+        own = personal.Personalised(dict.fromkeys(local, model), local) if outcome.local else {}
+        outputs.add_results(summary, self.job, model, outcome, local=True, own=own)
         if summary.metrics and outcome.bred_in:
             # That round's mean model was tested, and another child may have been returned.
             _note_test(self.history[outcome.bred_in - 1], summary.metrics)
@@ -245,8 +246,8 @@ class _Session:
             personal.store(local, folder.path)
         for each in (model, *picks.values()):
             each.to(self.home)
-        own = personal.Personalised(picks, local) if outcome.local else picks
-        return Result(model, own, self.history, summary)
+        kept = personal.Personalised(picks, local) if outcome.local else picks
+        return Result(model, kept, self.history, summary)
 
 
 def _note_test(record: RoundRecord, figures: Mapping[str, float]) -> None:

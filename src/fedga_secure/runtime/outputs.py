@@ -1,6 +1,7 @@
 """What a party that holds the model makes of it at the end: test results, and its files."""
 
 import math
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 
@@ -25,9 +26,18 @@ from fedga_secure.storage import write_file
 
 
 def add_results(
-    summary: Summary | SiteSummary, job: Job, model: nn.Module, outcome: Outcome, *, local: bool
+    summary: Summary | SiteSummary,
+    job: Job,
+    model: nn.Module,
+    outcome: Outcome,
+    *,
+    local: bool,
+    own: Mapping[str, nn.Module] | None = None,
 ) -> None:
-    """Comes before `store_model`, since the threshold is one of the results."""
+    """Comes before `store_model`, since the threshold is one of the results.
+
+    `own` are the sites' models, where local parameters make them differ from `model`.
+    """
     sums, noisy = outcome.evaluation, None
     if job.protection and summary.guarantee:
         sums, noisy = (), job.protection.conclude(sums)
@@ -37,15 +47,12 @@ def add_results(
         summary.metrics = {n: v for n, v in job.measure(model).items() if math.isfinite(v)}
         return
     with modes.evaluating(model):
-        findings = job.findings(model, sums, outcome.evaluators, local=local)
+        findings = job.findings(model, sums, outcome.evaluators, local=local, own=own or {})
     if noisy:
         findings.threshold_chosen = noisy.threshold not in (EVEN, job.scaling.model.threshold)
         if not local:
-            findings.overall, findings.summed_over, findings.is_noisy = (
-                noisy,
-                outcome.evaluators,
-                True,
-            )
+            findings.overall, findings.is_noisy = noisy, True
+            findings.summed_over = outcome.evaluators
     summary.add(findings)
 
 

@@ -45,16 +45,26 @@ class RowJob(Job):
     def files(self) -> dict[str, str]:
         return {preprocessing.FILE: self.scaling.model_dump_json(indent=1)}
 
+    def afresh(self) -> "RowJob":
+        """The same job before any run."""
+        return replace(self, learners={name: each.afresh() for name, each in self.learners.items()})
+
     def alone(self, name: str) -> "RowJob":
         learners = {name: self.learners[name].afresh()}
         return replace(self, learners=learners, notes=[], separate=True)
 
     def findings(
-        self, model: nn.Module, sums: Sequence[Sums], summed_over: Sequence[str], *, local: bool
+        self,
+        model: nn.Module,
+        sums: Sequence[Sums],
+        summed_over: Sequence[str],
+        *,
+        local: bool,
+        own: Mapping[str, nn.Module],
     ) -> Findings:
         """`sums` are the federation's, if it made any. Also sets the threshold to be stored."""
         predictor, agreed = Predictor(self.scaling, model), self._agreed_task()
-        evidence = {name: site.evidence(model) for name, site in self._prepared.items()}
+        evidence = {n: site.evidence(own.get(n, model)) for n, site in self._prepared.items()}
         joint: Results | None = None
         if sums:
             reached = advance(judge(agreed, next(iter(evidence.values()))), sums)
