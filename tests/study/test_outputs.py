@@ -80,6 +80,7 @@ def test_evaluate_takes_a_threshold_and_names_what_is_wrong():
     for arguments, cause in [
         (["new.csv", "--threshold", 1.5], "between 0 and 1"),
         (["new.csv", "--site-column", "ward"], "no column 'ward'"),
+        (["new.csv", "--group-column", "mrn"], "no column 'mrn'"),
         (["new.csv", "--target", "sick"], "sick"),
         (["new.csv", "--out", "run"], "earlier summary.json"),
         (["few.csv"], "3 people"),

@@ -49,8 +49,9 @@ def gain(task: Task, old: Predictions, new: Predictions) -> Estimate | None:
         return None
     if task.kind == "survival":
         found = found.of_pairs()
-    if task.kind != "regression":
-        # Half a person who gains and half who loses (Agresti and Min, 2005), or else models that
-        # happen to agree on a few rows would look surely equal.
-        found = replace(found, variance=found.variance + found.people**-2)
-    return found.mean()
+    if task.kind == "regression":
+        return found.mean()
+    # Half a person who gains and half who loses (Agresti and Min, 2005), or else models that
+    # happen to agree on a few rows would look surely equal.
+    mean = replace(found, variance=found.variance + found.people**-2).mean()
+    return Estimate(value=mean.value, low=max(-1, mean.low), high=min(1, mean.high))

@@ -33,6 +33,8 @@ def evaluate(
         raise ConfigError("--threshold needs a model of two classes, and lies between 0 and 1")
     data = Data(**{"target": scaling.target, "event": scaling.event} | recall(run, reading))
     rows, notes = sources.labelled(file, scaling.columns, data)
+    if data.group_column and rows.groups is None:
+        raise DataError(f"{file} has no column {data.group_column!r} to tell people by")
     if rows.people < FEWEST:
         raise DataError(f"{file} has {rows.people} people with a label; results need {FEWEST}")
     if _was_read_by(run, file):
