@@ -6,6 +6,7 @@ They are forked from one process that has done the imports, and their timers are
 import json
 import multiprocessing
 import os
+import re
 import socket
 import sys
 import time
@@ -30,7 +31,10 @@ OFFLINE_AFTER = 4
 
 
 def model():
-    return torch.nn.Linear(int(os.environ.get("INPUTS", 3)), 4)
+    layer = torch.nn.Linear(int(os.environ.get("INPUTS", 3)), 4)
+    frozen = torch.eye(2) * int(os.environ.get("FROZEN", 1))
+    layer.frozen = torch.nn.Parameter(frozen, requires_grad=False)
+    return layer
 
 
 class Learner:
@@ -41,6 +45,7 @@ class Learner:
         if any(Path(f"{self.site}.fails.{when}").exists() for when in (round, "always")):
             raise ValueError("patient Doe")
         model.bias.data += 0.1 * (1 - model.bias.data)
+        model.weight.data[0, 0] += ord(self.site) / 1000
 
     def score(self, model):
         return fedga.Score((1 - model.bias).square().mean().item(), 0)
@@ -149,7 +154,7 @@ def _party(name, environment, function, arguments):
     with Path(f"{name}.log").open("a") as file:
         os.dup2(file.fileno(), 1), os.dup2(file.fileno(), 2)
     greeting.HEARTBEAT, seats.VACANT_AFTER, seats.OFFLINE_AFTER = 0.2, 1.5, OFFLINE_AFTER
-    line._PAUSE, member._BRIEFLY, transport._RECONNECTING = 0.1, 0.5, 5
+    line._PAUSE, member._BRIEFLY, transport._RECONNECTING = 0.1, 0.5, 4
     _with_gates(name)
     function(*arguments)
 
@@ -194,6 +199,16 @@ class Deployment:
     def start_all(self):
         for name in ("hub", *self.sites):
             self.start(name)
+
+    def rejoin(self, name, *options, **environment):
+        """Returns once the server knows of the new process."""
+        news = f"{name} has joined again"
+        before = log("hub").count(news)
+        self.start(name, *options, **environment)
+        wait_for(lambda: log("hub").count(news) > before)
+
+    def hear(self, pattern):
+        wait_for(lambda: re.search(pattern, log("hub")))
 
     def kill(self, name):
         self.latest[name].kill(), self.latest[name].join()

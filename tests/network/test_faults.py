@@ -1,5 +1,6 @@
 """A networked run finishes what it starts: real processes are killed, paused and restarted."""
 
+import json
 import os
 import shutil
 import signal
@@ -54,10 +55,8 @@ def test_a_site_that_the_run_needs_may_restart_and_a_new_folder_keeps_its_journa
     greeted, training = Gate("a.invite").close(), Gate("a.train.2").close()
     parties.start("hub"), parties.start("a"), parties.start("b")
     greeted.wait(), greeted.open()
-    wait_for(lambda: "waiting for c to join" in log("hub"))
-    parties.kill("a"), parties.start("a")
-    wait_for(lambda: "a has joined again" in log("hub"))
-    parties.start("c")
+    parties.hear("waiting for c to join")
+    parties.kill("a"), parties.rejoin("a"), parties.start("c")
 
     training.wait(), parties.kill("a"), parties.start("a", out="elsewhere")
     parties.finish()
@@ -69,7 +68,7 @@ def test_a_site_that_the_run_needs_may_restart_and_a_new_folder_keeps_its_journa
 def test_sites_follow_a_server_that_is_restarted_before_the_run_is_founded(parties):
     parties.agree("abc")
     parties.start("hub"), parties.start("a"), parties.start("b")
-    wait_for(lambda: "waiting for c to join" in log("hub"))
+    parties.hear("waiting for c to join")
     parties.kill("hub"), parties.start("hub", "--resume"), parties.start("c")
     parties.finish()
 
@@ -89,20 +88,19 @@ def test_a_second_join_is_refused_and_the_first_gets_its_model(parties):
     assert_same_model(*"abc")
 
 
-def test_a_site_restarted_on_other_data_does_not_keep_its_weight(parties):
-    parties.agree("abcd", "rounds = 4")
-    before, meanwhile = Gate("hub.collect.1").close(), Gate("b.train.2").close()
-    parties.start_all(), before.wait()
-    parties.kill("a"), parties.start("a", SAMPLES=500)
-    wait_for(lambda: "a has joined again" in log("hub"))
-    before.open()
-    assert parties.end_of("a") == 1
-    assert "joined the run with 10 samples" in log("a") and "now has 500" in log("a")
-    wait_for(lambda: "a cannot take part: it was restarted with another number" in log("hub"))
-
-    meanwhile.wait(), parties.start("a")
-    wait_for(lambda: log("hub").count("a has joined again") == 2)
-    meanwhile.open(), parties.finish()
+def test_a_site_restarted_on_other_data_or_another_model_is_told_and_so_is_the_server(parties):
+    parties.agree("abcd", "rounds = 5")
+    gates = [Gate(f"b.train.{round}").close() for round in (2, 3, 4)]
+    changes = [
+        ({"SAMPLES": 500}, "with 10 samples, which fixed its weight", "another number of samples"),
+        ({"INPUTS": 5}, "24 values against 16", "another architecture"),
+    ]
+    parties.start_all(), gates[0].wait(), parties.kill("a")
+    for gate, (change, at_the_site, at_the_server) in zip(gates, changes, strict=False):
+        gate.wait(), parties.rejoin("a", **change), gate.open()
+        assert parties.end_of("a") == 1 and at_the_site in log("a")
+        parties.hear(f"a cannot take part: .*{at_the_server}")
+    gates[2].wait(), parties.rejoin("a"), gates[2].open(), parties.finish()
     assert history()[-1]["groups"] == [dict.fromkeys("abcd", 10)]
 
 
@@ -166,17 +164,25 @@ def test_a_learner_that_always_raises_ends_its_join_with_the_traceback(parties):
 
 
 def test_a_site_with_another_architecture_is_told_why_and_so_is_the_server(parties):
-    parties.agree("abcd")
+    parties.agree("abcde")
     training = Gate("a.train.2").close()
+    parties.start("d", INPUTS=5), parties.start("e", FROZEN=-1)
     for name in ("hub", *"abc"):
         parties.start(name)
-    parties.start("d", INPUTS=5)
     assert parties.end_of("d") == 1 and "24 values against 16" in log("d")
+    assert parties.end_of("e") == 1 and "frozen parameters differ" in log("e")
     training.wait()
     assert "d cannot take part: its model has another architecture" in log("hub")
     assert "another architecture" in history()[0]["left_out"]["d"]
 
-    parties.start("d")
-    wait_for(lambda: "d has joined again" in log("hub"))
-    training.open(), parties.finish()
+    parties.rejoin("d"), training.open(), parties.finish("hub", *"abcd")
     assert_same_model(*"abcd")
+
+
+def test_sites_do_not_follow_a_server_into_another_run_and_keep_their_model(parties):
+    parties.agree("abc", "rounds = 5")
+    crash = Gate("hub.train.3").close()
+    parties.start_all(), crash.wait(), parties.kill("hub"), parties.start("hub", out="other")
+    assert parties.end_of("a") == 1 and "the server has begun another run" in log("a")
+    first = json.loads(Path("hub/checkpoint/state.json").read_text())["progress"]["run"]
+    assert json.loads(Path("a/record.json").read_text())["run"] == first

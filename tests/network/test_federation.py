@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from parties import alike_everywhere, history, log, serve_from_python, site_from_python
+from parties import Gate, alike_everywhere, history, log, serve_from_python, site_from_python
 from safetensors.torch import load_file
 from support import ROOT, cli, ok
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -155,3 +155,47 @@ def test_a_run_of_release_0_1_goes_on_where_its_operators_resume_it(parties):
     assert read("a")["metrics"]["accuracy"] > 0.9
     assert not list(Path("keys").glob("*.runkey"))
     assert b"BEGIN" not in Path("keys/tls.key").read_bytes()
+
+
+def test_a_sample_is_asked_and_others_stand_in_for_a_site_that_is_gone(parties):
+    parties.agree("abcdef", "rounds = 5\nper_round = 3")
+    both_had_a_turn = Gate("hub.collect.2").close()
+    parties.start_all(), both_had_a_turn.wait(), parties.kill("a"), both_had_a_turn.open()
+    parties.finish("hub", *"bcdef")
+    first, second = (set(record["fitness"]) for record in history()[:2])
+    assert len(first) == len(second) == 3 and first | second == set("abcdef")
+    assert sum(bool(record["groups"]) for record in history()) == 5
+
+
+def test_local_parameters_and_an_extension_outlast_a_killed_site(parties):
+    parties.agree("abc", 'rounds = 2\ntraining.local = ["weight"]')
+    training = Gate("a.train.4").close()
+    parties.start_all(), parties.finish()
+
+    parties.config.write_text(parties.config.read_text().replace("rounds = 2", "rounds = 4"))
+    for name in ("hub", *"abc"):
+        parties.start(name, "--resume")
+    training.wait(), parties.kill("a"), parties.start("a", "--resume"), parties.finish()
+
+    assert [record["round"] for record in history() if record["groups"]] == [1, 2, 3, 4]
+    for site in "abc":
+        before, after = (
+            load_file(f"{site}{at}/model.safetensors") for at in ("/after-round-2", "")
+        )
+        gain = float((after["weight"] - before["weight"])[0, 0])
+        assert gain == pytest.approx(2 * ord(site) / 1000)
+        assert (after["bias"] > before["bias"]).all()
+    assert not [*Path("keys").glob("*.local"), *Path("keys").glob("*.runkey")]
+
+
+def test_a_privacy_budget_outlasts_a_restart_and_a_new_folder(parties):
+    private = "rounds = 3\nprivacy = {epsilon = 3, ranges = {age = [0, 100], dose = [-4, 4]}}"
+    training = Gate("a.train.2").close()
+    run_on_tables(parties.agree("abc", private, TABLE), "first")
+    training.wait(), parties.kill("a")
+    parties.start("a", "--data", STOPPED / "a.csv", out="elsewhere"), parties.finish()
+    assert 2 < read("elsewhere", "record")["epsilon_spent"]["a"] <= 3
+    assert all(record["mean_fitness"] is None for record in history("first/hub"))
+
+    again = cli("join", parties.config, "--name", "a", "--data", STOPPED / "a.csv", "--wait", 0)
+    assert again.code == 1 and "already spent epsilon" in again.err

@@ -1,5 +1,6 @@
 """Which tensors of a torch module travel, as a flat sequence."""
 
+import hashlib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -77,6 +78,14 @@ def shared_genome(
 ) -> Genome:
     """Without what `training.local` matches."""
     return Genome(model, workspace=workspace, local=local_tensors(model, patterns))
+
+
+def frozen_digest(model: nn.Module) -> str:
+    """Of the signs of each frozen matrix's first values, which are the same in any precision."""
+    frozen = (p for p in model.parameters() if not p.requires_grad and p.dim() > 1)
+    dense = (p for p in frozen if p.is_floating_point() and p.layout == torch.strided)
+    signs = b"".join(p.flatten()[:1024].float().signbit().cpu().numpy().tobytes() for p in dense)
+    return hashlib.sha256(signs).hexdigest()[:32] if signs else ""
 
 
 def _numpy_view(tensor: Tensor) -> Array | None:

@@ -12,7 +12,7 @@ from torch import nn
 from fedga_secure.config.file import Config
 from fedga_secure.errors import ConfigError
 from fedga_secure.genome.layout import Layout
-from fedga_secure.genome.model import shared_genome
+from fedga_secure.genome.model import frozen_digest, shared_genome
 from fedga_secure.genome.shelf import Shelf
 from fedga_secure.keys.folder import KeyFolder
 from fedga_secure.keys.roster import Roster
@@ -116,8 +116,11 @@ def join(
                 old_key=old.key if old else None,
                 pool_again=pool_again,
                 durable=own.path,
+                frozen=frozen_digest(working),
             )
             job = job.protected(config, working, journal, local=False)
+            if job.protection and not journal.has_open_run:
+                job.protection.check_budgets()
             participant = Participant(identity, agreement, job.learner(name), workspace, journal)
             keeper = Keeper(folder, name, config, agreement, job, working, journal)
             member = Member(participant, keeper, wait, on_round)

@@ -41,8 +41,8 @@ class Keeper:
     journal: Journal
     started: datetime = field(default_factory=record.now)
 
-    def store(self, outcome: Outcome, run: str) -> None:
-        path, digest = self.folder.path, outcome.model.blob.digest
+    def store(self, outcome: Outcome) -> None:
+        path, run, digest = self.folder.path, outcome.model.run, outcome.model.blob.digest
         # A run that stopped may be resumed, and must find its model's modes as they were.
         model = self.model if outcome.finished else models.clone(self.model)
         # A model is released once, or its noise could be averaged out.

@@ -60,7 +60,7 @@ class Member:
         self._keeper.folder.check_run(answer.reply.run)
         self.run = answer.reply.run
         if (outcome := self._participant.outcome) and outcome is not self._delivered:
-            self._keeper.store(outcome, self.run)  # before the server hears that it arrived
+            self._keeper.store(outcome)  # before the server hears that it arrived
             self._delivered, self._trained_since = outcome, False
             if not outcome.finished:
                 folder = self._keeper.folder.path
@@ -106,8 +106,7 @@ class Member:
             raise FedGAError(message) from self._bug
         last = self._participant.salvage()
         if not isinstance(error, StorageError) and self._trained_since and last and last.bred_in:
-            assert self.run
-            self._keeper.store(last, self.run)
+            self._keeper.store(last)
         elif not self._delivered:
             raise error
         error.result = self._keeper.result()

@@ -47,7 +47,7 @@ Problem = Literal[
 ]
 PROBLEMS: dict[Problem, str] = {
     "settings": "its settings or roster differ from the server's",
-    "architecture": "its model has another architecture than the others'",
+    "architecture": "its model has another architecture or frozen part than the others'",
     "start": "it starts from another earlier run than the others",
     "data": "it was restarted with another number of samples",
     "founders": "it has summed its statistics with other sites before",
@@ -69,6 +69,7 @@ class Shape(Record):
     weights: int = Field(ge=0, lt=MAX_VALUES // 2)
     statistics: int = Field(ge=0, lt=MAX_VALUES // 2)
     start: str = Field("", max_length=64)  # names the earlier run that it begins from, if any
+    frozen: str = Field("", max_length=64)  # tells frozen matrices apart, since they never travel
 
     @property
     def layout(self) -> Layout:

@@ -60,7 +60,7 @@ class Dealing:
             sealed[name] = request.answer(body, self._agreement).sign(self._identity).head
         return m.Dealt(key=secrets.key.info, sealed=sealed), initial
 
-    def accept(self, request: Envelope, grant: m.Grant, samples: int) -> None:
+    def accept(self, request: Envelope, grant: m.Grant, samples: int, shape: m.Shape) -> None:
         try:
             sealed = self._relayed(request, grant.dealer, grant.sealed)
         except RefusedError as error:
@@ -79,8 +79,10 @@ class Dealing:
             raise CorruptionError("this key was retired after a failed check")
         if self._journal.of(request.run).key not in (None, info.fingerprint):
             raise RefusedError("this run already has another key")
-        entry = Entry(run=request.run, event="key", key=info.fingerprint, group={name: samples})
-        self._journal.note(entry)
+        own = {name: samples}
+        self._journal.note(
+            Entry(run=request.run, event="key", key=info.fingerprint, group=own, shape=shape)
+        )
         self._workspace.vault.put(request.run, secrets)
 
     def _found(self, run: str, attached: Sequence[Blob]) -> tuple[RunSecrets, list[EncryptedModel]]:

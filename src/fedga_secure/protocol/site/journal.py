@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from fedga_secure.protocol.messages import Shape
 from fedga_secure.protocol.pedigree import Purpose
 from fedga_secure.protocol.spending import Charge
 from fedga_secure.records import Record, parse
@@ -20,6 +21,7 @@ class Entry(Record):
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
     exchange: int | None = None
     key: str | None = None  # its fingerprint
+    shape: Shape | None = None  # of the model with which the site joined
     purpose: Purpose | None = None
     round: int = 0  # or a tally's stage
     group: dict[str, int] = Field(default_factory=dict)  # members and their samples
@@ -35,6 +37,7 @@ class Past:
 
     exchange: int = -1
     key: str | None = None
+    shape: Shape | None = None
     uploaded_round: int = 0
     uploads: list[Entry] = field(default_factory=list)
     samples: dict[str, int] = field(default_factory=dict)  # of this site, and its partners
@@ -63,6 +66,10 @@ class Journal:
     def of(self, run: str) -> Past:
         return self._runs.setdefault(run, Past())
 
+    @property
+    def has_open_run(self) -> bool:
+        return any(past.key and not (past.closed or past.retired) for past in self._runs.values())
+
     def note(self, entry: Entry) -> None:
         if path := self._path:
             with writing(path):
@@ -84,7 +91,7 @@ class Journal:
             case Entry(event="inherit", key=str(key), model=str(model)):
                 self.inherited[key] = model
             case Entry(event="key"):
-                past.key = entry.key
+                past.key, past.shape = entry.key, entry.shape
             case Entry(event="upload", purpose=str(purpose)):
                 if self._path:  # a local run has its history instead
                     past.uploads.append(entry)

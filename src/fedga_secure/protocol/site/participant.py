@@ -24,7 +24,7 @@ from fedga_secure.protocol.site import auditing, counting
 from fedga_secure.protocol.site.auditing import Sent
 from fedga_secure.protocol.site.dealing import Dealing
 from fedga_secure.protocol.site.journal import Entry, Journal
-from fedga_secure.protocol.site.objections import Misfit, ModelGone, problem_of
+from fedga_secure.protocol.site.objections import Misfit, ModelGone, check_shape, problem_of
 from fedga_secure.protocol.site.opening import Candidate, Opener, Outcome
 from fedga_secure.protocol.site.training import Picker
 from fedga_secure.protocol.site.uploading import Asked, Contribution, Uploading
@@ -69,6 +69,9 @@ class Participant:
         self._uploading = Uploading(identity, agreement, workspace, journal)
         self._picker = Picker(identity.name, agreement.settings, learner, workspace)
         self.personal = self._picker.personal
+        start = workspace.old_key.info.fingerprint if workspace.old_key else workspace.start
+        layout = self._picker.genome.layout
+        self._shape = m.Shape(**asdict(layout), start=start, frozen=workspace.frozen)
         self._last: Envelope | None = None
         self._runs_left: set[str] = set()
         self._run: str | None = None  # the one that it has begun to train in
@@ -158,6 +161,8 @@ class Participant:
             if isinstance(request.body, m.Invite):
                 found = differences(self._agreement.terms, request.body.terms, "at the server")
             raise MismatchError(bullets("the server's settings differ from this site's", found))
+        if past.shape:
+            check_shape(self._shape, past.shape)
         if (joined := past.samples.get(self._identity.name, self._samples)) != self._samples:
             raise Misfit(
                 "data",
@@ -179,7 +184,7 @@ class Participant:
             case m.Deal():
                 return self._dealing.deal(request, body, blobs)
             case m.Grant():
-                self._dealing.accept(request, body, self._samples)
+                self._dealing.accept(request, body, self._samples, self._shape)
             case m.Pool():
                 return self._pool(asked, body, blobs), ()
             case m.Train():
@@ -202,22 +207,10 @@ class Participant:
         return m.Ready(), ()
 
     def _hello(self, invite: m.Invite) -> m.Hello:
-        old, theirs = self._workspace.old_key, invite.model
-        start = old.info.fingerprint if old else self._workspace.start
-        own = m.Shape(**asdict(self._picker.genome.layout), start=start)
-        if theirs and theirs.start != own.start:
-            raise Misfit(
-                "start",
-                "the others begin from another earlier run than this site: all or none must give "
-                "the same --start-from, or --resume if the run was begun by release 0.1",
-            )
-        if theirs and theirs != own:
-            raise Misfit(
-                "architecture",
-                "this site's model has another architecture than the others': its tensors' names "
-                f"or shapes differ ({own.layout.values:,} values against {theirs.layout.values:,})",
-            )
-        return m.Hello(mailbox=self._dealing.open_mailbox(), model=own, samples=self._samples)
+        if invite.model:
+            check_shape(self._shape, invite.model)
+        mailbox = self._dealing.open_mailbox()
+        return m.Hello(mailbox=mailbox, model=self._shape, samples=self._samples)
 
     def _pool(self, asked: Asked, pool: m.Pool, blobs: list[Blob]) -> m.Reply:
         secrets = self._dealing.secrets(asked.run)

@@ -28,3 +28,4 @@ class Workspace:
     # For local parameters: a folder that outlasts a restart, and by site those of the earlier run.
     durable: Path | None = None
     earlier: Mapping[str, Values] = field(default_factory=dict)
+    frozen: str = ""  # the model's `frozen_digest`, where each site has its own copy
