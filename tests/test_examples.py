@@ -90,6 +90,7 @@ def test_transformer_lora():
     sent, total = map(int, re.search(r"sent (\d+) of (\d+)", shown).groups())
     assert "round 2" in shown
     assert sent < total / 10
+    assert float(re.search(r"off by (\S+)", shown)[1]) < 1e-5
 
 
 def test_own_loop():
