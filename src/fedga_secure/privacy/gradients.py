@@ -6,6 +6,7 @@ padding mixes its samples. Here the model only ever meets a batch of one: many a
 """
 
 import logging
+import math
 import secrets
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 
+from fedga_secure.errors import RangeError
 from fedga_secure.learning import batches
 from fedga_secure.learning.objective import Objective
 from fedga_secure.learning.splits import Indices
@@ -59,7 +61,7 @@ class PerSample(nn.Module):
         return self._objective.step(self.model, batch).loss.sum()
 
     def of(self, rows: Indices, most: int, vectorised: bool) -> Iterator[Gradients]:
-        """In chunks. A row that raises is passed over, since an error would tell of it.
+        """In chunks. A row that raises or gives a NaN is passed over, as either would tell of it.
 
         Dropout drops the same for all, or one person's presence would shift the others' masks.
         """
@@ -72,9 +74,11 @@ class PerSample(nn.Module):
             try:
                 with seeded(seed, self._devices):
                     gradients = compute(part)
+                if not math.isfinite(sum(each.sum() for each in gradients)):
+                    raise RangeError("its gradient is not finite")
             except Exception as error:
                 if len(part) > 1:
-                    waiting += np.split(part, len(part))
+                    waiting += np.array_split(part, 2)
                 else:
                     self._warn_once(error)
             else:

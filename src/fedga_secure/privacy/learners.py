@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +16,7 @@ from fedga_secure.evaluation.results import Results, Task
 from fedga_secure.learning.descent import Descent
 from fedga_secure.learning.objective import Objective
 from fedga_secure.learning.splits import Indices
-from fedga_secure.privacy import counting, mechanism, scoring, vetting
+from fedga_secure.privacy import counting, defaults, mechanism, scoring, vetting
 from fedga_secure.privacy.budget import Budget
 from fedga_secure.privacy.gradients import PerSample, Source
 from fedga_secure.privacy.people import Part, People
@@ -26,20 +25,10 @@ from fedga_secure.protocol.learner import Score
 from fedga_secure.protocol.spending import Spending
 from fedga_secure.protocol.tallies import Sums, Tally
 from fedga_secure.settings.run import Settings
-from fedga_secure.settings.training import Training
 
 _USELESS = 0.02  # of what a round would get from a whole budget
 
 log = logging.getLogger("fedga_secure")
-
-
-def training_for(given: Training) -> Training:
-    """Noise calls for few, large steps. What the user has set stays."""
-    suited: dict[str, Any] = {"batch_size": 256, "local_steps": 10}
-    if "lr" not in given.model_fields_set:
-        suited |= {"lr": 0.003}
-    unset = {name: value for name, value in suited.items() if name not in given.model_fields_set}
-    return given.changed(**unset)
 
 
 class PrivateLearner:
@@ -58,8 +47,8 @@ class PrivateLearner:
     ) -> None:
         assert settings.privacy
         self.samples, self.budget = samples, budget
-        self._rounds, self._clip = settings.rounds, settings.privacy.clip
-        self._training = training_for(settings.training)
+        self._rounds, self._clip = settings.rounds, settings.privacy.clip or defaults.CLIP
+        self._training = defaults.training_for(settings.training)
         self._people, self._source, self._objective = people, source, objective
         self._vectorised = False
 
@@ -131,7 +120,7 @@ class PrivateRowLearner(PrivateLearner):
         rows, source = own.rows, Source(self._batch, is_rowwise=True)
         people = People(len(rows), rows.groups)
         super().__init__(config, budget, rows.expected, people, source, Objective())
-        self._own, self._config, self._epsilon = own, config, config.privacy.epsilon
+        self._own, self._config, self._privacy = own, config, config.privacy
         self._design, self._stored = own._design, own._stored
         target = config.data.target or "y"
         self._survey = Survey(rows, self._design.columns, target, config.privacy.ranges)
@@ -171,7 +160,7 @@ class PrivateRowLearner(PrivateLearner):
             parts = np.array_split(np.arange(len(rows)), count)
             predicted = [predict(rows.take(part)).predicted for part in parts]
             task = task_of(scaling, self._config.model.threshold)
-            bands = scoring.bands_for(scaling.rows or 0, self._epsilon)
+            bands = scoring.bands_for(scaling.rows or 0, self._privacy.epsilon)
             found = scoring.histograms(task, beside_truth(rows, np.concatenate(predicted)), bands)
             amount = self.budget.left_for_evaluation
             self._evaluation = counting.tally(
@@ -191,6 +180,10 @@ class PrivateRowLearner(PrivateLearner):
 
     def _use(self, scaling: Preprocessing) -> None:
         self._scaling, self._targets = scaling, scaling.targets(self._own.rows)
+        if not scaling.plain:
+            self._training = defaults.training_for(self._config.training, table_model=True)
+            suited = defaults.table_clip(scaling.rows or 0, self._privacy.epsilon)
+            self._clip = self._privacy.clip or suited
 
     def _batch(self, at: Indices) -> list[torch.Tensor]:
         return [*self._scaling.inputs(self._own.rows, at), self._targets[at]]

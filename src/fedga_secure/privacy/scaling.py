@@ -64,9 +64,12 @@ class Sketch:
         return np.linspace(self.lows[self._wide], self.highs[self._wide], _PIECES + 1, axis=1)
 
     def refined(self, answers: Floats, noise: float) -> Self:
-        pieces, totals = answers.reshape(-1, _PIECES).clip(0), self.counts[self._wide, None]
+        """The clear pieces, if they are most of their cell; or else the nearest that add up."""
+        pieces, totals = answers.reshape(-1, _PIECES), self.counts[self._wide, None]
         clear = pieces * (pieces > _LIKELY * noise)
-        pieces = np.where(clear.sum(1, keepdims=True) > 0.7 * totals, clear, pieces + 1e-9)
+        excess = (np.sort(pieces)[:, ::-1].cumsum(1) - totals) / np.arange(1, _PIECES + 1)
+        nearest = (pieces - excess.max(1, keepdims=True)).clip(0)
+        pieces = np.where(clear.sum(1, keepdims=True) > 0.7 * totals, clear, nearest)
         pieces *= totals / pieces.sum(1, keepdims=True)
         new = self.cuts[:, :-1], self.cuts[:, 1:], pieces
         lows, highs, counts = (

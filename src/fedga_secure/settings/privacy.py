@@ -10,7 +10,7 @@ from fedga_secure.records import Section
 class Privacy(Section):
     epsilon: float = Field(ge=0.05, le=1000)  # over all runs that share a budget
     delta: float | None = Field(None, ge=1e-15, le=0.01)  # left out, well under 1 / people
-    clip: float = Field(1.0, gt=0)  # the length of one person's gradient
+    clip: float | None = Field(None, gt=0)  # the length of one person's gradient
     ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)  # public, by column
     cohort: str = Field("", max_length=64)  # a site has one budget for each
 

@@ -1,0 +1,151 @@
+"""One person moves a sum by no more than its bound, and the noise is the system's."""
+
+import logging
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from torch import nn
+from torch.utils.data import TensorDataset
+
+from fedga_secure.errors import ConfigError
+from fedga_secure.learning.objective import Objective
+from fedga_secure.learning.samples import Samples
+from fedga_secure.privacy import mechanism, vetting
+from fedga_secure.privacy.gradients import PerSample, Source
+
+X = torch.randn(12, 4, generator=torch.Generator().manual_seed(0))
+Y = (X[:, 0] > 0).long()
+CLIP = 0.01
+
+
+def draws():
+    torch.manual_seed(0)
+    (noise,) = mechanism.noisy_gradient([], [torch.ones(50)], 1, 1)
+    return noise.tolist(), mechanism.poisson_sample(200, 0.5).tolist()
+
+
+def test_no_seed_repeats_the_noise_or_the_sample():
+    first, second = draws(), draws()
+    assert first[0] != second[0]
+    assert first[1] != second[1]
+
+
+def test_every_draw_comes_from_the_system(fix_chance):
+    untouched = torch.manual_seed(0).get_state()
+    fix_chance()
+    first = draws()
+    assert torch.equal(torch.get_rng_state(), untouched)
+    fix_chance()
+    assert draws() == first
+
+
+def test_an_opacus_that_draws_in_another_way_is_refused(monkeypatch):
+    def other_way(std, reference, **_):
+        return std * torch.randn_like(reference)
+
+    monkeypatch.setattr("opacus.optimizers.optimizer._generate_noise", other_way)
+    with pytest.raises(ConfigError, match="unknown way"):
+        draws()
+
+
+def test_noise_and_samples_are_as_charged(fix_chance):
+    fix_chance()
+    (noise,) = mechanism.noisy_gradient([], [torch.ones(50_000)], clip=3, noise=2)
+    assert stats.kstest(noise, stats.norm(0, 6).cdf).pvalue > 0.01
+    nobody = (5000, np.empty(0, int), 1.0)
+    assert mechanism.noisy_counts([nobody] * 9, 10).std() == pytest.approx(30, rel=0.02)
+    sizes = [len(mechanism.poisson_sample(1000, 0.1)) for _ in range(1000)]
+    assert (np.mean(sizes), np.var(sizes)) == pytest.approx((100, 90), rel=0.1)
+
+
+def test_a_person_adds_at_most_one_to_a_histogram():
+    weights = np.array([1e9, np.inf, np.nan, -1e9, 1])
+    counts = mechanism.noisy_counts([(4, np.array([0, 1, 2, 3, -1]), weights)], 1e-9)
+    assert counts.tolist() == [1, 1, 0, 0]
+
+
+class Mixing(nn.Linear):
+    """Under hooks, one odd row would turn the gradients of all others."""
+
+    def forward(self, x):
+        return super().forward(x + 100 * x.mean(0))
+
+
+class Branching(Mixing):
+    def forward(self, x):
+        return super().forward(x if x.sum() > 0 else -x)
+
+
+class Augmented(TensorDataset):
+    def __getitem__(self, at):
+        x, y = super().__getitem__(at)
+        return x + torch.randn(4), y
+
+
+def total(model, dataset, rows, fix_chance):
+    data, objective = Samples(dataset), Objective()
+    source = Source(data.take, data.is_tensors)
+    vectorised = vetting.try_out(model, objective, source)
+    fix_chance()
+    chunks = PerSample(model, objective, source).of(np.array(rows), 5, vectorised)
+    found = mechanism.noisy_gradient(chunks, [*model.parameters()], CLIP, noise=1e-9)
+    return torch.cat([each.flatten() for each in found])
+
+
+@pytest.mark.parametrize("odd", [1e3, 1e38, torch.inf, torch.nan])
+@pytest.mark.parametrize(
+    "model", [Mixing(4, 2), Branching(4, 2), nn.Sequential(nn.Dropout(), nn.Linear(4, 2))]
+)
+def test_one_person_moves_the_gradient_by_the_clip_at_most(model, odd, fix_chance):
+    x = X.clone()
+    x[6] = odd
+    dataset, others = TensorDataset(x, Y), [at for at in range(12) if at != 6]
+    without = total(model, dataset, others, fix_chance)
+    assert without.norm() > CLIP
+    assert (total(model, dataset, range(12), fix_chance) - without).norm() <= CLIP * 1.0001
+
+
+@pytest.mark.parametrize("kind", [nn.Linear, Branching])
+def test_a_row_that_raises_is_passed_over(kind, fix_chance, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("fedga_secure"), "propagate", True)
+    model, y = kind(4, 2), Y.clone()
+    y[6] = 7
+    others = total(model, TensorDataset(X, Y), [*range(6), *range(7, 12)], fix_chance)
+    assert torch.allclose(total(model, TensorDataset(X, y), range(12), fix_chance), others)
+    assert "passed over" in caplog.text
+
+
+def test_augmentation_does_not_follow_the_runs_seed():
+    source = Source(Samples(Augmented(X, Y)).take, is_rowwise=False)
+    batches = [torch.manual_seed(0) and source.stacked(np.arange(3))[0] for _ in range(2)]
+    assert batches[0].shape == (3, 1, 4)
+    assert not torch.equal(*batches)
+
+
+def test_both_ways_give_each_samples_own_gradient():
+    model = nn.Sequential(nn.Linear(4, 6), nn.GroupNorm(2, 6), nn.Linear(6, 2))
+    source = Source(Samples(TensorDataset(X, Y)).take, is_rowwise=True)
+    objective = Objective()
+    assert vetting.try_out(model, objective, source)
+    gradients = PerSample(model, objective, source)
+    together, alone = gradients.together(np.arange(12)), gradients.alone(np.array([3]))
+    nn.functional.cross_entropy(model(X[3:4]), Y[3:4]).backward()
+    for parameter, many, one in zip(model.parameters(), together, alone, strict=True):
+        torch.testing.assert_close(many[3], parameter.grad)
+        torch.testing.assert_close(one[0], parameter.grad)
+
+
+def test_a_buffer_never_keeps_a_sample(fix_chance):
+    class Hoarding(nn.Linear):
+        def forward(self, x):
+            if x.max() > 100:  # which the trial before round 1 does not meet
+                self.seen += x[0]
+            return super().forward(x)
+
+    model, x = Hoarding(4, 2), X.clone()
+    model.register_buffer("seen", torch.zeros(4))
+    x[6] = 1000
+    total(model, TensorDataset(x, Y), range(12), fix_chance)
+    assert not model.seen.any()

@@ -1,0 +1,112 @@
+"""What the guarantee cannot cover is refused before anything is spent."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from support import Federation, Seeker, blobs, cli
+from torch import nn
+
+import fedga_secure as fedga
+from fedga_secure.errors import ConfigError, MismatchError
+from fedga_secure.protocol.agreement import Agreement
+
+PRIVACY = fedga.Privacy(epsilon=3)
+
+
+def train(model, sites=None, **options):
+    quick = {"rounds": 1, "scheme": "plain", "privacy": PRIVACY, "out": "run"}
+    return fedga.train(model, sites or blobs(3), **quick | options)
+
+
+def around(layer):
+    return nn.Sequential(nn.Linear(4, 4), layer, nn.Linear(4, 3))
+
+
+class Averaging(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(4))
+
+    def forward(self, x):
+        if self.training:
+            self.mean = 0.9 * self.mean + 0.1 * x.detach().mean(0)
+        return x - self.mean
+
+
+class LookingUp(nn.Embedding):
+    def forward(self, x):
+        return super().forward(x.argmax(1))
+
+
+@pytest.mark.parametrize(
+    ("model", "way_out"),
+    [
+        (around(nn.BatchNorm1d(4)), r"1 \(BatchNorm1d\).*Use GroupNorm"),
+        (around(nn.BatchNorm1d(4, affine=False, track_running_stats=False)), "Use GroupNorm"),
+        (around(Averaging()), "changes '1.mean'.*make it a parameter"),
+        (LookingUp(4, 3, max_norm=1), "leave out max_norm"),
+        (nn.Linear(4, 3).bfloat16(), "keep the trained weights in float32"),
+    ],
+)
+def test_models_that_would_leak(model, way_out):
+    with pytest.raises(ConfigError, match=way_out):
+        train(model)
+    assert not Path("run/privacy.journal").exists()
+
+
+def test_a_frozen_batch_norm_is_only_a_scaling():
+    norm = nn.BatchNorm1d(4).requires_grad_(False)
+    assert not train(around(norm)).model[1].running_mean.abs().max() > 1e-3
+
+
+def test_a_learner_of_ones_own():
+    with pytest.raises(ConfigError, match=r"site-3 has a learner of its own.*Give its dataset"):
+        train(nn.Linear(4, 3), [*blobs(2), Seeker()])
+
+
+def test_the_protocol_takes_no_other_learner():
+    with pytest.raises(ConfigError, match="this learner gives none"):
+        Federation(privacy=PRIVACY)
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"strategy": "patent"}, "patent"),
+        ({"evolution": fedga.Evolution(pick="after_training")}, "evolution.pick"),
+        ({"evolution": fedga.Evolution(siblings_every=2)}, "siblings_every"),
+        ({"patience": 3, "target_fitness": 0.9}, "target_fitness and patience"),
+        ({"training": fedga.Training(mixed_precision="bf16")}, "mixed_precision"),
+    ],
+)
+def test_settings_that_need_scores_or_coarse_gradients(options, named):
+    with pytest.raises(ConfigError, match=named):
+        train(nn.Linear(4, 3), **options)
+
+
+@pytest.mark.parametrize(
+    ("config", "way_out"),
+    [
+        ('[data]\ntarget = "age"\nevent = "ill"', "within a fixed time"),
+        ('[data]\ntarget = "ill"\nclass_weights = "balanced"', "leave out data.class_weights"),
+        ('[data]\ntarget = "ill"\n[privacy.ranges]\nward = [0, 1]', "'ward', which is no number"),
+        ('[data]\ntarget = "ill"\n[privacy.ranges]\nage = [9, 1]', "must be [low, high]"),
+    ],
+)
+def test_tables(config, way_out, patients):
+    Path("run.toml").write_text(config)
+    assert way_out in cli("run", "run.toml", "--data", patients(), "--epsilon", 3).err
+
+
+@pytest.mark.parametrize("theirs", [None, {"epsilon": 30}, {"epsilon": 3, "cohort": "anew"}])
+def test_the_server_cannot_weaken_a_sites_setting(theirs):
+    class Private(Seeker):
+        is_private = True
+
+    federation = Federation(3, dict.fromkeys("abc", Private()), privacy=theirs)
+    agreed = federation.agreement
+    own = Agreement(agreed.settings.changed(privacy=PRIVACY), agreed.roster)
+    answer = federation.participant("a", own).answer(federation.until("invite").asked["a"].packet)
+    assert isinstance(answer.error, MismatchError)
+    assert "privacy." in str(answer.error)

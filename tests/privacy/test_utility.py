@@ -1,0 +1,125 @@
+"""Private runs still learn, and their noisy figures are near the exact ones."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import cli, ok
+from torch import nn
+from torch.utils.data import TensorDataset
+
+import fedga_secure as fedga
+from fedga_secure.config.data import Schema
+from fedga_secure.evaluation.predictions import Predictions
+from fedga_secure.evaluation.results import Task
+from fedga_secure.privacy import mechanism, scoring
+from fedga_secure.privacy.budget import Budget
+from fedga_secure.privacy.counting import Counts
+from fedga_secure.privacy.people import Part
+from fedga_secure.privacy.scaling import Survey
+from fedga_secure.protocol.site.journal import Journal
+
+CHANCE = np.random.default_rng(0)
+COLUMNS = {
+    "age": CHANCE.normal(60, 12, 2000),
+    "year": CHANCE.integers(2010, 2024, 2000),
+    "fever": CHANCE.normal(37, 0.6, 2000),
+    "dose": CHANCE.lognormal(-9, 0.5, 2000),
+    "change": CHANCE.normal(0, 3e4, 2000),
+    "smokes": CHANCE.random(2000) < 0.3,
+    "gain": (CHANCE.random(2000) < 0.3) * CHANCE.uniform(2e3, 9e3, 2000),
+    "half missing": np.where(CHANCE.random(2000) < 0.5, np.nan, CHANCE.normal(200, 40, 2000)),
+}
+
+
+@pytest.fixture(autouse=True)
+def _repeatable(fix_chance):
+    fix_chance()
+
+
+def surveyed(columns, epsilon=3, **ranges):
+    numbers = np.column_stack([*columns.values()])
+    budget = Budget(fedga.Privacy(epsilon=epsilon), len(numbers), Journal(), "")
+    rows = Part(numbers, numbers[:, :0], numbers[:, 0], expected=len(numbers))
+    survey, pooled = Survey(rows, Schema(numbers=[*columns]), "y", ranges), []
+    while tally := survey.tally(pooled, budget):
+        pooled.append(tuple(tally.numbers))
+    return *survey.totals(pooled), budget
+
+
+def test_scales_are_found_without_any_declared_range():
+    totals, hidden, budget = surveyed(COLUMNS)
+    assert not hidden
+    assert budget.left > 0.9 * budget.limit
+    for (name, values), scale in zip(COLUMNS.items(), totals.scales, strict=True):
+        assert abs(scale.mean - np.nanmean(values)) < 0.4 * np.nanstd(values), name
+        assert 0.6 < scale.spread / np.nanstd(values) < 1.6, name
+
+
+def test_a_few_peoples_values_do_not_show():
+    rare = np.where(np.arange(2000) < 3, 12345.0, np.nan)
+    wild = np.where(np.arange(2000) < 3, 1e9, COLUMNS["age"])
+    totals, hidden, _ = surveyed({"rare": rare, "wild": wild})
+    assert hidden == ["rare"]
+    assert totals.scales[1].edges[-1] < 300
+
+
+def test_declared_ranges_cost_nothing():
+    totals, _, budget = surveyed(COLUMNS, age=(20, 100), **{"*": (0, 1)})
+    assert [scale.mean for scale in totals.scales[:2]] == [60, 0.5]
+    assert not budget.charges
+
+
+def test_a_target_whose_scale_is_hidden_asks_for_its_range(patients):
+    run = ("--data", patients(people=60), "--target", "stay", "--epsilon", 0.1, "--rounds", 1)
+    assert "declare its range" in cli("run", *run).err
+    Path("run.toml").write_text("[privacy.ranges]\nstay = [0, 20]")
+    ok("run", "run.toml", *run)
+
+
+@pytest.mark.parametrize(
+    ("target", "other", "name", "least"),
+    [("ill", "stay", "AUROC", 0.9), ("stay", "ill", "R2", 0.7)],
+)
+def test_a_table_is_learnt_and_judged(target, other, name, least, patients):
+    table = ("--data", patients(people=3000), "--target", target, "--ignore", other)
+    ok("run", *table, "--epsilon", 3, "--participants", 3, "--rounds", 6, "--out", "run")
+    summary = json.loads(Path("run/summary.json").read_text())
+    exact, noisy = summary["metrics"][name], summary["guarantee"]["results"]["estimates"][name]
+    assert exact > least
+    assert noisy["low"] - 0.02 < exact < noisy["high"] + 0.02
+    assert (summary["final_round"], summary["left_out"], summary["final_loss"]) == (6, {}, None)
+    assert len(ok("predict", "run", "patients.csv").splitlines()) == 3001
+
+
+def test_a_rare_class_gets_a_threshold_from_the_noisy_counts():
+    task = Task(kind="two classes", target="y", classes=("no", "yes"), positive="yes")
+    truth = (CHANCE.random(5000) < 0.03).astype(int)
+    risk = 1 / (1 + np.exp(6 - 3.5 * truth + CHANCE.normal(size=5000)))
+    rows = Predictions(truth, np.column_stack([1 - risk, risk]))
+    counts = Counts(5000, 3, mechanism.noisy_counts(scoring.histograms(task, rows, 32), 3))
+    found = scoring.results(task, counts)
+    assert found.threshold < 0.1
+    recall, estimate = (risk >= found.threshold)[truth == 1].mean(), found.estimates["sensitivity"]
+    assert 0.5 < estimate.low < recall < estimate.high
+
+
+def test_a_cnn_with_group_norm_keeps_its_momentum_to_the_end():
+    labels = torch.randint(2, (4, 300))
+    images = torch.randn(4, 300, 1, 6, 6)
+    images[..., :3] += 2 * labels[..., None, None, None]
+    *sites, test = (TensorDataset(*each) for each in zip(images, labels, strict=True))
+    layers = nn.Conv2d(1, 4, 3), nn.GroupNorm(2, 4), nn.ReLU(), nn.Flatten(), nn.Linear(64, 2)
+    result = fedga.train(
+        nn.Sequential(*layers),
+        sites,
+        test=test,
+        rounds=8,
+        training=fedga.Training(local_steps=2),
+        privacy=fedga.Privacy(epsilon=3),
+    )
+    assert result.history[-1].test_metric > 0.9
+    assert all(each.momentum and each.candidates == 1 for each in result.history[:-1])
+    assert {each.mean_fitness for each in result.history} == {None}
