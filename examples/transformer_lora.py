@@ -1,7 +1,7 @@
 """Fine-tune a Hugging Face transformer with LoRA. Only the adapters and the head are sent.
 
     pip install transformers peft
-    python examples/transformer_lora.py [MODEL_NAME_OR_FOLDER] [ROUNDS] [OUT]
+    python examples/transformer_lora.py [MODEL_NAME_OR_FOLDER] [ROUNDS] [OUT] [EPSILON]
 
 The sentences are made up from templates; each site would use its own texts.
 """
@@ -41,6 +41,7 @@ result = fedga.train(
     collate_fn=DataCollatorWithPadding(tokenizer),
     rounds=int(sys.argv[2]) if len(sys.argv) > 2 else 5,
     training=fedga.Training(optimizer="adamw", lr=2e-3, batch_size=8, epochs=2),
+    privacy=fedga.Privacy(epsilon=float(sys.argv[4])) if len(sys.argv) > 4 else None,
     out=out,
     on_round=lambda record: print(f"round {record.round}: accuracy {record.test_metric:.3f}"),
 )

@@ -71,6 +71,16 @@ def test_the_data_leaves_only_through_the_noise(target, other, patients, monkeyp
     torch.testing.assert_close(model, twin, atol=1e-4, rtol=0)  # each has its own release noise
 
 
+def test_without_a_tally_the_threshold_is_not_tuned(fix_chance):
+    fix_chance()
+    rows = [[at % 50, int(at % 50 == 49)] for at in range(1500)]
+    write_csv("rare.csv", [["dose", "ill"], *rows])
+    Path("run.toml").write_text('[data]\npath = "rare.csv"\ntest = "rare.csv"\ntarget = "ill"')
+    ok("run", "run.toml", "--epsilon", 3, "--participants", 3, "--rounds", 2, "--out", "run")
+    assert json.loads(Path("run/preprocessing.json").read_text())["threshold"] == 0.5
+    assert "evaluation" not in Path("run/privacy-spent.json").read_text()
+
+
 def test_a_site_does_not_say_how_long_its_sample_took(monkeypatch):
     clock = SimpleNamespace(now=0)
     monkeypatch.setattr(
@@ -102,7 +112,7 @@ def canary_weights(privacy):
         scheme="plain",
         min_group_size=1,
         training=fedga.Training(optimizer="sgd", lr=0.1, batch_size=300, local_steps=4),
-        evolution=fedga.Evolution(momentum=0, refinement=0),
+        evolution=fedga.Evolution(momentum=0, refinement=False),
         privacy=privacy,
     )
     return result.model[0].weight.detach().view(2, count).numpy()

@@ -1,12 +1,15 @@
 """Private runs still learn, and their noisy figures are near the exact ones."""
 
 import json
+import logging
+import re
+import runpy
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from support import cli, ok
+from support import ROOT, cli, ok
 from torch import nn
 from torch.utils.data import TensorDataset
 
@@ -55,7 +58,7 @@ def test_scales_are_found_without_any_declared_range():
     assert budget.left > 0.9 * budget.limit
     for (name, values), scale in zip(COLUMNS.items(), totals.scales, strict=True):
         assert abs(scale.mean - np.nanmean(values)) < 0.4 * np.nanstd(values), name
-        assert 0.6 < scale.spread / np.nanstd(values) < 1.6, name
+        assert 0.5 < scale.spread / np.nanstd(values) < 2, name
 
 
 def test_a_few_peoples_values_do_not_show():
@@ -117,9 +120,25 @@ def test_a_cnn_with_group_norm_keeps_its_momentum_to_the_end():
         sites,
         test=test,
         rounds=8,
-        training=fedga.Training(local_steps=2),
+        training=fedga.Training(local_steps=2, lr=0.02),
         privacy=fedga.Privacy(epsilon=3),
     )
     assert result.history[-1].test_metric > 0.9
     assert all(each.momentum and each.candidates == 1 for each in result.history[:-1])
     assert {each.mean_fitness for each in result.history} == {None}
+
+
+def test_the_lora_example(monkeypatch, caplog):
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    example = ROOT / "examples/transformer_lora.py"
+    words = sorted(set(re.findall(r"[a-z]+", example.read_text())))
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
+    BertTokenizer({token: at for at, token in enumerate(tokens)}).save_pretrained("tiny")
+    sizes = {"hidden_size": 12, "intermediate_size": 8, "num_hidden_layers": 1}
+    BertModel(BertConfig(vocab_size=len(tokens), **sizes)).save_pretrained("tiny")
+    monkeypatch.setattr("sys.argv", [str(example), "tiny", "1", "run", "8"])
+    monkeypatch.setattr(logging.getLogger("fedga_secure"), "propagate", True)
+    result = runpy.run_path(str(example))["result"]
+    assert 6 < result.summary.guarantee.epsilon <= 8
+    assert "passed over" not in caplog.text

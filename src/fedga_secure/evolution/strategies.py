@@ -51,7 +51,8 @@ def _named(settings: Settings) -> Strategy:
             partial(mutation.of_siblings, noise=knobs.noise or 0.0, jitter=knobs.jitter),
             max_groups=knobs.max_groups or 3,
             momentum=0.8 if knobs.momentum is None else knobs.momentum,
-            refining=knobs.refinement is not False,
+            # The weak directions of a private step are noise, and gain nothing from refining.
+            refining=not settings.privacy if knobs.refinement is None else knobs.refinement,
             # Two bounds on one candidate can tell a group's members apart, which pinning forbids.
             watchful=not settings.groups if knobs.audit is None else knobs.audit,
             guarded=True,

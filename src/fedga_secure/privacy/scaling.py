@@ -56,6 +56,10 @@ class Sketch:
         kept[_ZERO] = likely[_ZERO]
         lows, highs = _GRID[:-1].copy(), _GRID[1:].copy()
         lows[_ZERO] = highs[_ZERO] = 0
+        # A tail that is too faint to cut lies near the cell that it spills over from.
+        is_faint, known = counts < _PIECES * noise, counts * kept * (highs > lows)
+        highs = np.where(is_faint & (lows > 0) & (np.roll(known, 1) > 2 * counts), 2 * lows, highs)
+        lows = np.where(is_faint & (highs < 0) & (np.roll(known, -1) > 2 * counts), 2 * highs, lows)
         return cls(lows[kept], highs[kept], counts[kept])
 
     @cached_property
