@@ -1,4 +1,4 @@
-"""Every stored or sent format: its version 1 sample opens, and damage raises only FedGAError.
+"""Every stored or sent format: its samples open, and damage raises only FedGAError.
 
 The files in samples/ stand for what users have stored. Add to them; never regenerate them.
 """
@@ -25,6 +25,7 @@ from fedga_secure.report.comparison import Comparison
 from fedga_secure.report.summary import Summary
 
 SAMPLES = ROOT / "tests" / "samples"
+SECOND = SAMPLES / "version-2"
 VALUES = [0.5, -1.25, 60.0]
 
 
@@ -40,6 +41,19 @@ def test_stored_keys_and_models_open(scheme):
         assert flat(opened(key, encrypted, vector(torch.zeros(3)))).tolist() == pytest.approx(
             VALUES, abs=1e-5
         )
+
+
+@pytest.mark.parametrize("scheme", ["ckks", "paillier", "plain"])
+def test_keys_and_models_of_version_2_open_and_mix(scheme):
+    key, model = fedga.Key.load(SECOND / f"{scheme}.key", "sample"), torch.nn.BatchNorm1d(2)
+    upload, child = (
+        fedga.EncryptedModel.from_bytes((SECOND / f"{scheme}.{form}").read_bytes())
+        for form in ("upload", "child")
+    )
+    for encrypted in (upload, child, *key.server_key().mix([upload], [[1]])):
+        found = opened(key, encrypted, model)
+        assert found.weight.tolist() == pytest.approx([0.5, -60], abs=1e-5)
+        assert found.running_var.tolist() == pytest.approx([0, 3e6])
 
 
 def test_a_stored_identity_and_roster_open():
@@ -104,7 +118,7 @@ def test_stored_records_open_and_later_versions_are_named(kind, file):
     data = (SAMPLES / file).read_bytes()
     assert parse(kind, data, file).version == 1
     with pytest.raises(fedga.FedGAError, match="format version"):
-        parse(kind, json.dumps(json.loads(data) | {"version": 2}).encode(), file)
+        parse(kind, json.dumps(json.loads(data) | {"version": 9}).encode(), file)
 
 
 def test_a_model_of_a_later_version_is_named():

@@ -156,7 +156,7 @@ def second_polynomial(terms: Iterable[Term]) -> Words:
 def _alike(terms: Iterable[Term]) -> Iterator[tuple[Integers, Integers]]:
     """Neighbours of equal weight are added first, as many as fit into 63 bits."""
     for _, alike in groupby(terms, key=lambda term: term.weights.tobytes()):
-        while some := list(islice(alike, 127)):  # noqa: B031
+        while some := list(islice(alike, 127)):
             polynomials = (_uniform(term.context, 0, term.genes) for term in some)
             yield some[0].weights, reduce(operator.iadd, polynomials).view(np.int64)
 
