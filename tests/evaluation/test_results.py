@@ -249,6 +249,15 @@ def test_a_site_that_subtracts_its_own_counts_still_sees_several_people_in_each_
     assert len(bands.starts) >= (300 - max(sizes)) // 12
 
 
+@pytest.mark.parametrize("threshold", [0.3, 0.5, 0.62])
+def test_the_confusion_matrix_less_the_curve_leaves_nobody(threshold):
+    _, rows = drawn("two classes, 250 people")
+    results, _ = by_tallies(TWO.at(threshold), [Evidence(part) for part in shared_out(rows)])
+    flagged = (np.array(results.roc["yes"]) @ np.bincount(rows.truth)).round()
+    assert np.sum(rows.predicted[:, 1] >= threshold) in flagged
+    assert np.diff(flagged).min() >= 10
+
+
 @pytest.mark.parametrize("sizes", [(46, 2, 2), (25, 25, 0), (50, 0, 0)])
 def test_sums_that_would_tell_of_a_few_people_or_one_site_are_never_made(sizes):
     _, rows = drawn("two classes, 50 people")

@@ -7,10 +7,11 @@ person's outcome up.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fedga_secure.evaluation.predictions import People
 from fedga_secure.evaluation.results import FEWEST
@@ -24,11 +25,55 @@ _PERSON = 1 << 12  # in fixed point
 
 @dataclass(frozen=True)
 class Bands:
-    starts: Floats  # each band's lowest score, rising
-    people: Floats  # in each band, at all sites
-    of: NDArray[np.intp]  # the band of each of this site's rows
-    lower: Floats  # for each row, the part of its band that scores less
-    tied: Floats  # and the part that scores the same, the row included
+    scores: Floats  # of this site's rows
+    edges: Floats  # each cell's lowest score, rising
+    in_cell: Floats  # people, at all sites
+    firsts: NDArray[np.intp]  # each band's first cell
+
+    @property
+    def starts(self) -> Floats:
+        """Each band's lowest score."""
+        return self.edges[self.firsts]
+
+    @cached_property
+    def people(self) -> Floats:
+        return np.add.reduceat(self.in_cell, self.firsts)
+
+    @cached_property
+    def of(self) -> NDArray[np.intp]:
+        """The band of each of this site's rows."""
+        return _places(self.firsts, self._cell)
+
+    @property
+    def lower(self) -> Floats:
+        """For each row, the part of its band that scores less."""
+        before = np.cumsum(self.in_cell) - self.in_cell
+        return self._part(before[self._cell] - before[self.firsts[self.of]])
+
+    @property
+    def tied(self) -> Floats:
+        """And the part that scores the same, the row included."""
+        return self._part(self.in_cell[self._cell])
+
+    @cached_property
+    def _cell(self) -> NDArray[np.intp]:
+        return _places(self.edges, self.scores)
+
+    def _part(self, people: Floats) -> Floats:
+        part: Floats = people / self.people[self.of].clip(1 / _PERSON)
+        return part
+
+    def cut_at(self, score: float) -> "Bands":
+        """With a band that starts at this score, for outcomes that are also counted from there.
+
+        The two pieces of the band that held it may be one person each, so they join its neighbours.
+        """
+        cell = int(_places(self.edges, score))
+        in_cell = np.insert(self.in_cell, cell, self.in_cell[cell])
+        in_cell[cell : cell + 2] *= (0, 1) if self.edges[cell] == score else (0.5, 0.5)
+        below, above = self.firsts[self.firsts <= cell], self.firsts[self.firsts > cell]
+        firsts = np.array([0, *below[1:-1], cell + 1, *above[1:] + 1])
+        return Bands(self.scores, np.insert(self.edges, cell + 1, score), in_cell, firsts)
 
     def count(self, rows: NDArray[np.bool_]) -> NDArray[np.intp]:
         return np.bincount(self.of[rows], minlength=len(self.starts))
@@ -63,20 +108,15 @@ def pooled_bands(
 ) -> Summing[Bands]:
     """In three stages: where the scores lie, how many lie in each cell, and which bands to join."""
     edges = yield from _grid(scores, cells)
-    cell = np.searchsorted(edges, scores, side="right") - 1
-    own = (np.bincount(cell, people.shares, cells) * _PERSON).astype(np.int64)
+    own = (np.bincount(_places(edges, scores), people.shares, cells) * _PERSON).astype(np.int64)
     (counted,) = yield [own]
 
     in_cell = counted / _PERSON
     if alone:
-        starts = runs(in_cell, fewest, most)
+        firsts = runs(in_cell, fewest, most)
     else:
-        starts = yield from _hiding(runs(in_cell, max(fewest, 2 * FEWEST), most), counted - own)
-    in_band, band = np.add.reduceat(in_cell, starts), np.searchsorted(starts, cell, "right") - 1
-    before = np.cumsum(in_cell) - in_cell
-    size = in_band[band].clip(1 / _PERSON)
-    lower = (before[cell] - before[starts[band]]) / size
-    return Bands(edges[starts], in_band, band, lower, in_cell[cell] / size)
+        firsts = yield from _hiding(runs(in_cell, max(fewest, 2 * FEWEST), most), counted - own)
+    return Bands(scores, edges, in_cell, firsts)
 
 
 def _grid(scores: Floats, cells: int) -> Summing[Floats]:
@@ -86,6 +126,7 @@ def _grid(scores: Floats, cells: int) -> Summing[Floats]:
     variance = max(mean_square - mean**2, 10 * BLUR * mean_square, 1e-12)
     spread = 2 ** (round(math.log2(variance)) / 2)
     edges: Floats = spread * (round(mean / spread) + np.sinh(np.linspace(-_REACH, _REACH, cells)))
+    edges[abs(edges).argmin()] = 0  # even odds, the usual threshold
     edges[0] = -np.inf
     return edges
 
@@ -103,6 +144,10 @@ def _hiding(starts: NDArray[np.intp], elsewhere: NDArray[np.int64]) -> Summing[N
 
 def own_bands(scores: Floats, people: People) -> Bands:
     """A band for each score, for a party whose counts stay with it."""
-    starts, band = np.unique(scores, return_inverse=True)
-    in_band = np.bincount(band, people.shares).astype(float)
-    return Bands(starts, in_band, band, np.zeros(len(band)), np.ones(len(band)))
+    edges, cell = np.unique(scores, return_inverse=True)
+    in_cell = np.bincount(cell, people.shares).astype(float)
+    return Bands(scores, edges, in_cell, np.arange(len(edges)))
+
+
+def _places(starts: NDArray[Any], values: ArrayLike) -> NDArray[np.intp]:
+    return np.asarray(np.searchsorted(starts, values, side="right") - 1)

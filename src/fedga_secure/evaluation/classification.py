@@ -9,7 +9,7 @@ from fedga_secure.evaluation.crowd import crowd_of
 from fedga_secure.evaluation.importance import losses
 from fedga_secure.evaluation.intervals import Ratio, over_classes, ratio, wilson
 from fedga_secure.evaluation.predictions import Flags, Predictions
-from fedga_secure.evaluation.ranking import ranking
+from fedga_secure.evaluation.ranking import Ranking, bands_of, log_odds, ranking
 from fedga_secure.evaluation.results import Estimate, Results, Task
 from fedga_secure.evaluation.sums import Summing, together
 from fedga_secure.evaluation.threshold import EVEN, choose_threshold
@@ -42,12 +42,19 @@ def decide(task: Task, rows: Predictions, threshold: float) -> Floats:
 
 
 def two_classes(
-    task: Task, rows: Predictions, threshold: Summing[float], alone: bool
+    task: Task, rows: Predictions, choosing: Summing[float], alone: bool
 ) -> Summing[Results]:
+    chances, cases = _chances_and_cases(task, rows)
+    first = yield from together(
+        {"threshold": choosing, "bands": bands_of(chances, rows.people, alone)}
+    )
+    threshold, bands = first["threshold"], first["bands"]
+    if not alone:
+        bands = bands.cut_at(float(log_odds(np.array(threshold))))
     found = yield from together(
         {
             "decisions": _decisions(task, rows, threshold),
-            "ranking": ranking(*_chances_and_cases(task, rows), rows.people, alone=alone),
+            "ranking": ranking(bands, chances, cases, rows.people),
             "Brier": ratio(rows.people, *losses(task, rows)),
         }
     )
@@ -60,8 +67,7 @@ def two_classes(
     return results
 
 
-def _decisions(task: Task, rows: Predictions, choosing: Summing[float]) -> Summing[Results]:
-    threshold = yield from choosing
+def _decisions(task: Task, rows: Predictions, threshold: float) -> Summing[Results]:
     chances, cases = _chances_and_cases(task, rows)
     flagged = chances >= threshold
     among = {
@@ -99,8 +105,13 @@ def many_classes(task: Task, rows: Predictions, alone: bool) -> Summing[Results]
     right = decided == rows.truth
     members = {name: rows.truth == at for at, name in enumerate(task.classes)}
     cells = max(32, 2 * CELLS // len(members))
+
+    def rank(chances: Floats, cases: Flags) -> Summing[Ranking]:
+        bands = yield from bands_of(chances, people, alone, cells)
+        return (yield from ranking(bands, chances, cases, people))
+
     rankings = {
-        name: ranking(chances, cases, people, alone=alone, cells=cells)
+        name: rank(chances, cases)
         for (name, cases), chances in zip(members.items(), rows.predicted.T, strict=True)
         if len(members) <= MOST_RANKED
     }
@@ -109,7 +120,7 @@ def many_classes(task: Task, rows: Predictions, alone: bool) -> Summing[Results]
             "accuracy": ratio(people, right, np.ones(len(rows))),
             "Brier": ratio(people, *losses(task, rows)),
             "matrix": _matrix(task, rows, decided),
-            "confidence": ranking(rows.predicted.max(1), right, people, alone=alone, cells=cells),
+            "confidence": rank(rows.predicted.max(1), right),
             "recalls": together({n: ratio(people, right & m, m) for n, m in members.items()}),
             "rankings": together(rankings),
         }

@@ -29,14 +29,14 @@ def log_odds(chances: Floats) -> Floats:
     return scores
 
 
-def ranking(
-    chances: Floats, cases: Flags, people: People, *, alone: bool, cells: int = CELLS
-) -> Summing[Ranking]:
+def bands_of(chances: Floats, people: People, alone: bool, cells: int = CELLS) -> Summing[Bands]:
     """Exact for a party that is `alone`. Otherwise scores in one cell of the grid count as tied."""
     if alone:
-        bands = own_bands(chances, people)
-    else:
-        bands = yield from pooled_bands(log_odds(chances), people, FEWEST, alone=False, cells=cells)
+        return own_bands(chances, people)
+    return (yield from pooled_bands(log_odds(chances), people, FEWEST, alone=False, cells=cells))
+
+
+def ranking(bands: Bands, chances: Floats, cases: Flags, people: People) -> Summing[Ranking]:
     points = runs(bands.people, FEWEST_IN_A_POINT, _MOST_POINTS)
     expected = np.rint(np.add.reduceat(bands.total(chances), points) * _CERTAIN).astype(np.int64)
     yes, no, expected = yield [bands.count(cases), bands.count(~cases), expected]
@@ -63,16 +63,18 @@ def _areas(
         )
     )
     squares = [each @ each for each in (influence, people.totals(cases), people.totals(~cases))]
-    (sums,) = yield [np.array([rank[cases].sum(), *squares])]
+    (sums,) = yield [np.array([round(2 * rank[cases].sum()), *squares])]  # a count is not blurred
 
-    ranks, variance, yes_squares, no_squares = sums.tolist()
+    half_ranks, variance, yes_squares, no_squares = sums.tolist()
     with_case, without = positives**2 / yes_squares, negatives**2 / no_squares  # people (Kish)
-    auroc = (ranks - positives**2 / 2) / (positives * negatives)
+    auroc = min(1, max(0, (half_ranks - positives**2) / (2 * positives * negatives)))
     # What the bands alone do not explain of the AUROC is the order within them.
     within = (auroc - by_band) * positives * negatives / max(1, yes @ no / 2)
     precision = _precision(yes, no, bands, cases, min(1, max(0, within)))
     ((precisions,),) = yield [precision.sum(keepdims=True)]
 
+    if 0 < by_band < 1:  # from the variance of the bands' AUROC to that of the finer one
+        variance *= auroc * (1 - auroc) / (by_band * (1 - by_band))
     fewer = min(with_case, without)
     return {
         # A few cases can all rank well by luck, and then show too little variance.
@@ -95,9 +97,8 @@ def _precision(yes: Floats, no: Floats, bands: Bands, cases: Flags, order: float
     return precision
 
 
-def _hanley(auroc: float, positives: float, negatives: float) -> float:
+def _hanley(area: float, positives: float, negatives: float) -> float:
     """Hanley and McNeil's variance, made symmetric in the classes as by Newcombe (2006)."""
-    area = min(1, max(0, auroc))
     shape = (1 - area) / (2 - area) + area / (1 + area)
     others = (positives + negatives) / 2 - 1
     return area * (1 - area) * (1 + others * shape) / (positives * negatives)

@@ -24,38 +24,32 @@ NEAR = 0.97  # the best score is partly luck, so the move ends where it is nearl
 
 
 def choose_threshold(chances: Floats, cases: Flags, people: People, alone: bool) -> Summing[float]:
-    bands = yield from pooled_bands(log_odds(chances), people, FEWEST, alone=alone)
-    decided = np.bincount(2 * cases + (chances >= EVEN), minlength=4).reshape(2, 2)
-    no, yes, at_even, expected = yield [
-        *(bands.count(~cases), bands.count(cases), decided),
-        np.array([chances.sum()]),
+    bands = (yield from pooled_bands(log_odds(chances), people, FEWEST, alone=alone)).cut_at(0)
+    no, yes, (expected,) = yield [
+        *(bands.count(~cases), bands.count(cases)),
+        chances.sum(keepdims=True),
     ]
-    rows, starts = at_even.sum(), expit(bands.starts)
+    share, starts = expected / (no + yes).sum(), expit(bands.starts)
     if yes.sum() <= no.sum():
-        return _for_rarer_class(yes, no, starts, at_even, expected[0] / rows)
-    mirrored = no[::-1], yes[::-1], 1 - np.append(starts[1:], 1)[::-1], at_even[::-1, ::-1]
-    return round(1 - _for_rarer_class(*mirrored, 1 - expected[0] / rows), 12)
+        return _for_rarer_class(yes, no, starts, share)
+    mirrored = no[::-1], yes[::-1], 1 - np.append(starts[1:], 1)[::-1]
+    return round(1 - _for_rarer_class(*mirrored, 1 - share), 12)
 
 
-def _for_rarer_class(
-    rare: Floats, common: Floats, starts: Floats, at_even: Floats, expected_share: float
-) -> float:
+def _for_rarer_class(rare: Floats, common: Floats, starts: Floats, expected_share: float) -> float:
     """Counts are by band, and `starts` are the bands' lowest probabilities of the rarer class."""
-    cases, (false_alarms, found) = rare.sum(), at_even[:, 1]
-    if not cases:  # nothing to tune on: flag whoever is above the average
+    if not (cases := rare.sum()):  # nothing to tune on: flag whoever is above the average
         return _printable(expected_share)
     # Each band's start is a candidate, but only towards the class, and never "always".
-    usable = (starts > 0) & (starts < EVEN)
+    usable = (starts > 0) & (starts <= EVEN)
     hits, misfires = (np.cumsum(each[::-1])[::-1][usable] for each in (rare, common))
-    candidates = np.append(starts[usable], EVEN)
-    hits, misfires = np.append(hits, found), np.append(misfires, false_alarms)
     fit = hits >= FEWEST_FOUND * cases
     if not fit.any():
         return _printable(expected_share)
-    if cases < RARE * at_even.sum():
+    if cases < RARE * (rare + common).sum():
         scores = fit * (1 + MISS) * hits / (MISS * cases + hits + misfires)
         fit = scores >= NEAR * scores.max()
-    return _printable(candidates[fit][-1])
+    return _printable(starts[usable][fit][-1])
 
 
 def _printable(threshold: float) -> float:

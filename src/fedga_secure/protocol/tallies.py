@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 MAX_STAGES = 4  # before training
-MAX_EVALUATION_STAGES = 7
+MAX_EVALUATION_STAGES = 9
 Sums = tuple[int, ...]
 
 
