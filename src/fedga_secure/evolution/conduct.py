@@ -19,6 +19,7 @@ from fedga_secure.evolution.population import Report
 WINDOW = 5  # rounds that a finding rests on
 BROAD = 2.0
 CLEAR = 0.1  # a mean response that is no accident
+ENOUGH = 200  # samples, or one odd held-out row can set a site's loss
 
 OPPOSED = "its updates move against everyone else's"
 UNRELATED = "its updates look like noise"
@@ -56,20 +57,24 @@ class Conduct:
             typical_response=self.typical_response + typical.response,
         )
 
-    def finding(self) -> Finding | None:
+    def finding(self, samples: int) -> Finding | None:
         if len(self.own) < WINDOW:
             return None
         own, typical = (Signs(*map(fmean, zip(*s, strict=True))) for s in (self.own, self.typical))
         if typical.response < CLEAR:
             return None  # the others do not move together, so there is nothing to go against
         likeness = self.own_response / max(self.typical_response, WINDOW * CLEAR)
-        if own.response < -CLEAR:
-            return Finding(OPPOSED, max(own.breadth, typical.breadth) >= BROAD)
-        if abs(likeness) < 0.07 and own.breadth >= 1.5 * typical.breadth:
+        if own.response < -CLEAR or likeness < -0.3:
+            # As the learning rate decays, an honest site's pull can fade against the others'.
+            is_broad = max(own.breadth, typical.breadth) >= BROAD
+            return Finding(OPPOSED, is_broad and likeness < -0.3)
+        if abs(likeness) < 0.1 and own.breadth >= 1.5 * typical.breadth:
             return Finding(UNRELATED, own.breadth >= 0.75 * BROAD)
-        if own.loss > 0.9 and typical.loss < 0.5:
-            # A specialist, with classes or inputs of its own, responds far less like the others.
-            return Finding(UNSERVED, own.breadth >= BROAD and likeness > 0.5)
+        if min(each.loss for each in self.own) > 0.9 and typical.loss < 0.5:
+            # The only holder of some classes is narrower than the others, and a site with inputs
+            # of its own responds less like them.
+            is_alike = own.breadth >= max(BROAD, 0.7 * typical.breadth) and likeness > 0.45
+            return Finding(UNSERVED, is_alike and samples >= ENOUGH)
         return None
 
 

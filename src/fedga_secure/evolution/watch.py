@@ -54,8 +54,8 @@ def observe(
     """Take in the admitted sites' reports. Also gives those who are flagged, with the reason."""
     watch = replace(watch, records=conduct.observe(watch.records, reports))
     flagged = dict.fromkeys(sorted(watch.suspects.keys() & reports.keys()), SUSPECTED)
-    for name in reports:
-        if finding := watch.records[name].finding():
+    for name, report in reports.items():
+        if finding := watch.records[name].finding(report.samples):
             flagged[name] = finding.reason
             if finding.certain:
                 watch = _exclude(watch, name, finding.reason, reports, settings)
