@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from common import sweep
 from harm import SPOILT, Liar, forging
 from torch import nn
 from torch.utils.data import TensorDataset
@@ -17,6 +18,8 @@ from fedga_secure.learning import splits
 from fedga_secure.learning.objective import Objective
 from fedga_secure.learning.samples import Samples
 from fedga_secure.learning.trainer import Trainer
+
+SEEDS = range(200, 203)  # the defaults were tuned on others
 
 
 class Run(NamedTuple):
@@ -109,6 +112,14 @@ def train(run):
         "left_out": len(left_out - bad),
         "flagged": len(flagged - bad),
     }
+
+
+def runs(folder, **options):
+    return list(sweep(train, [Run(folder, **options, seed=seed) for seed in SEEDS]).values())
+
+
+def mean(results, key):
+    return np.mean([result[key] for result in results], axis=0)
 
 
 def crypto_seconds(record):

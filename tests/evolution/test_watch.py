@@ -8,7 +8,7 @@ GROUPS = [["p00", "p01", "p02"], ["p03", "p04", "p05"]]
 PINNED = {"groups": GROUPS, "evolution": {"audit": True}}
 
 
-def behave(driver, response, breadth=4, loss=None, others_breadth=4, rounds=7):
+def behave(driver, response, breadth=4, loss=None, others_breadth=4, rounds=7, samples=500):
     """p01 behaves as told, and the others as honest sites do."""
 
     def signs(name):
@@ -18,7 +18,8 @@ def behave(driver, response, breadth=4, loss=None, others_breadth=4, rounds=7):
     def losses(name, k):
         return loss if loss and name == "p01" else 1 / driver.round**2
 
-    return [driver.step(losses, signs=signs) for _ in range(rounds)][-1]
+    counts = [samples] * len(driver.names)
+    return [driver.step(losses, samples=counts, signs=signs) for _ in range(rounds)][-1]
 
 
 @pytest.mark.parametrize(
@@ -39,12 +40,21 @@ def test_harm_within_the_bound_is_excluded(behaviour, reason):
     [
         {"response": -0.3, "breadth": 1, "others_breadth": 1},  # two classes
         {"response": 0.3, "loss": 1.5, "breadth": 1.2},  # mostly one class
-        {"response": 0.1, "loss": 1.5},  # a specialist
+        {"response": 0.1, "loss": 1.5},  # inputs of its own
+        {"response": 0.3, "loss": 1.5, "breadth": 2.2},  # classes of its own
+        {"response": 0.3, "loss": 1.5, "samples": 20},  # one odd held-out row
     ],
 )
 def test_what_an_honest_site_can_do_is_only_flagged(behaviour):
     plan = behave(Driver(10), **behaviour)
     assert (plan.left_out, list(plan.flagged)) == ({}, ["p01"])
+
+
+def test_a_site_that_pulls_against_the_others_only_at_the_end_is_only_flagged():
+    driver = Driver(10)
+    behave(driver, 0.4, rounds=12)
+    plan = behave(driver, -0.3)
+    assert (plan.left_out, plan.flagged) == ({}, {"p01": conduct.OPPOSED})
 
 
 def test_nothing_is_found_in_a_few_rounds_or_in_a_site_that_merely_differs():
