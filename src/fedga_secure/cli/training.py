@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -16,25 +16,6 @@ from fedga_secure.errors import ConfigError, CorruptionError, FedGAError
 if TYPE_CHECKING:
     from fedga_secure.protocol.records import RoundRecord
     from fedga_secure.runtime.job import Job
-
-_SETTINGS = ("participants", "rounds", "scheme", "strategy", "seed")
-_DATA = (
-    "target",
-    "ignore",
-    "split",
-    "alpha",
-    "site_column",
-    "encoding",
-    "decimal",
-    "date_order",
-    "sheet",
-)
-
-
-def overrides(given: dict[str, Any]) -> dict[str, Any]:
-    """A command's arguments under the names that they have in a config."""
-    data = {f"data.{name}": given.get(name) for name in _DATA} | {"data.path": given.get("data")}
-    return {name: given.get(name) for name in _SETTINGS} | data
 
 
 def status(record: "RoundRecord") -> str:
