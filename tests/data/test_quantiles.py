@@ -39,7 +39,7 @@ def test_quantiles_match_the_pooled_values_at_any_magnitude(mean, spread):
     totals, sent = pool(values)
     (scale,) = totals.scales
     ranks = np.sort(values).searchsorted(scale.edges) / len(values)
-    assert ranks == pytest.approx(np.linspace(0, 1, 33), abs=0.02)
+    assert ranks == pytest.approx(np.linspace(0, 1, 65), abs=0.03)
     assert abs(scale.mean - values.mean()) < 0.02 * spread
     assert scale.spread == pytest.approx(values.std(), rel=0.03, abs=0)
     assert totals.rows == 3000
@@ -62,9 +62,29 @@ def test_no_figure_follows_one_person_however_many_rows_they_have(seed):
 
     scale = with_largest(1234567.8)
     assert scale == with_largest(98765432101.2)
-    assert max(scale.edges) < people.max()
+    assert max(scale.edges) < people.max() + 5  # by rounding alone
     assert not np.isclose(people[:, None], [*scale.edges, scale.mean], rtol=1e-7).any()
     assert len(scale.edges) <= max(2, len(people) / 5)
+
+
+def test_an_edge_is_no_persons_value_even_where_rows_cannot_be_told_apart():
+    salaries = np.random.default_rng(0).integers(30_000, 90_000, 30) | 1
+    scale = scale_of(np.repeat(salaries, 40))
+    assert len(scale.edges) > 20
+    assert not {*scale.edges, scale.median} & {*salaries}
+
+
+def test_a_site_sends_nothing_that_follows_a_values_last_digits():
+    values = np.random.default_rng(0).integers(0, 40, 200) + 1000.25
+    rows = [
+        Rows(x[:, None], np.zeros((200, 0), np.int32), np.zeros(200))
+        for x in (values, values + 1e-6)
+    ]
+    sites, pooled = [Census(each, SCHEMA, False, 0) for each in rows], []
+    for _ in range(2):
+        one, other = (site.tally(pooled).numbers for site in sites)
+        assert one == other
+        pooled.append(tuple(one))
 
 
 def test_too_few_people_leave_no_figures():

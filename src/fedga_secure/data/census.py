@@ -1,6 +1,7 @@
 """What the sites pool before training: how many rows they have, and a histogram of each column.
 
-All of it is counts, and a person counts once in a column however many rows they have.
+It is counts and coarsely rounded medians, never a sum of values, which could be solved for them.
+A person counts once in a column however many rows they have.
 """
 
 import math
@@ -11,7 +12,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from fedga_secure.config.data import Schema
-from fedga_secure.data.quantiles import FEWEST, Histogram
+from fedga_secure.data.quantiles import BITS, FEWEST, Histogram
 from fedga_secure.data.rows import Rows
 from fedga_secure.data.scales import Scale
 from fedga_secure.errors import DataError
@@ -20,7 +21,6 @@ from fedga_secure.protocol.tallies import MAX_STAGES, Sums, Tally
 from fedga_secure.recipe import Floats
 
 MOST_PEOPLE = 30_000  # of a site; a sample of them places the quantiles as well as all would
-_BITS = 19
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,12 @@ class Census:
             return None
         counts = [h.count(values) for h, values in zip(histograms, self.columns, strict=True)]
         # Two digits each, so that all numbers fit the bits of the many small ones.
-        sizes = [] if pooled else [d for size in self._sizes for d in divmod(size, 1 << _BITS)]
-        return Tally([*(int(count) for each in counts for count in each), *sizes], _BITS)
+        sizes = [] if pooled else [d for size in self._sizes for d in divmod(size, 1 << BITS)]
+        return Tally([*(int(count) for each in counts for count in each), *sizes], BITS)
 
     def totals(self, pooled: Sequence[Sums]) -> Totals:
         digits = np.reshape(pooled[0][-2 * len(self._sizes) :], (-1, 2))
-        sizes = (digits @ [1 << _BITS, 1]).tolist()
+        sizes = (digits @ [1 << BITS, 1]).tolist()
         histograms, target = list(self._histograms(pooled)), Scale()
         if self.schema.task == "regression" and not (target := Scale.of(histograms.pop())).edges:
             raise DataError(

@@ -22,7 +22,9 @@ QUANTILES = 256
 _MOST_CODES = 3  # at either end of a column
 _MAGNITUDES = 4.0 ** np.arange(-27, 35)
 _GRID: Floats = np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES])
-_BITS = 0.5 ** np.arange(1, 49)
+BITS = 15  # of every number that a site sends
+_DIGITS = 2.0 ** (-BITS * np.arange(1, 4))  # of a place within a cell
+_HALVINGS = 0.5 ** np.arange(1, 3 * BITS + 1)
 
 Counts = NDArray[np.int64]
 
@@ -34,17 +36,17 @@ class Histogram:
     lows: Floats
     highs: Floats
     counts: Counts
-    focus: float | None = None  # the mean of a cell that held nearly everyone
+    focus: float | None = None  # about the middle of a cell that held nearly everyone
 
     @classmethod
     def unknown(cls) -> Self:
         """One cell for all numbers, to be cut along the public grid."""
-        return cls(_GRID[:1], _GRID[-1:], np.array([CROWD]))
+        return cls(_GRID[:1], _GRID[-1:], np.array([2 * CROWD]))
 
     @property
     def questions(self) -> int:
         """How many counts the next stage pools."""
-        return len(self._pieces[0]) + (0 if self._dominant is None else len(_BITS))
+        return len(self._pieces[0]) + (0 if self._dominant is None else 1 + len(_DIGITS))
 
     def count(self, values: Floats) -> Counts:
         """A site's answers, from one value for each person, sorted."""
@@ -52,19 +54,19 @@ class Histogram:
         counts = values.searchsorted(highs) - values.searchsorted(lows)
         if self._dominant is None:
             return counts
-        # A small spread around a large mean takes more cuts than there are stages. So people are
-        # also counted by each binary digit of their place in the cell, which gives its mean.
+        # A small spread around a large mean takes more cuts than there are stages. So the sites
+        # also say roughly where in the cell to look.
         low, high = self.lows[self._dominant], self.highs[self._dominant]
         places = (values[(low <= values) & (values < high)] - low) / (high - low)
-        return np.concatenate([counts, [np.count_nonzero(places // bit % 2) for bit in _BITS]])
+        return np.concatenate([counts, _rough_middle(places)])
 
     def refined(self, answers: Counts) -> Self:
         """With the crowded cells replaced by their pieces, as counted by all sites."""
         lows, highs = self._pieces
-        counts, digits = np.split(answers, [len(lows)])
+        counts, sites, digits = np.split(answers, [len(lows), len(lows) + 1])
         focus = None
-        if (cell := self._dominant) is not None:
-            place = digits @ _BITS / self.counts[cell]
+        if (cell := self._dominant) is not None and sites[0]:
+            place = digits @ _DIGITS / sites[0]
             focus = self.lows[cell] + place * (self.highs[cell] - self.lows[cell])
         kept, filled = ~self._crowded, counts > 0
         lows = np.concatenate([self.lows[kept], lows[filled]])
@@ -111,7 +113,7 @@ class Histogram:
 
     @cached_property
     def _per_piece(self) -> float:
-        return max(CROWD / 2, int(self.counts.sum()) / QUANTILES)
+        return max(CROWD, int(self.counts.sum()) / QUANTILES)
 
     @cached_property
     def _crowded(self) -> NDArray[np.bool_]:
@@ -140,9 +142,21 @@ class Histogram:
         step = max(2.0 ** math.floor(math.log2((high - low) / pieces)), math.ulp(low))
         inner = np.arange(math.floor(low / step) + 1, math.ceil(high / step)) * step
         if self.focus is not None and cell == self._dominant:
-            around = (high - low) * _BITS
+            around = (high - low) * _HALVINGS
             inner = np.concatenate([inner, self.focus - around, self.focus + around])
         return np.unique(np.clip([low, np.nextafter(low, np.inf), *inner, high], low, high))
+
+
+def _rough_middle(places: Floats) -> list[int]:
+    """A 1 for this site, and the digits of its median. Pooled sums are exact, so that is rounded
+    more coarsely than the middle half of its people, and a crowd at least, are spread."""
+    if len(places) < CROWD:
+        return [0] * (1 + len(_DIGITS))
+    outer = min(len(places) // 4, (len(places) - CROWD) // 2)
+    spread = max(places[-1 - outer] - places[outer], _DIGITS[-1])
+    step = 2.0 ** math.ceil(math.log2(spread))
+    middle = places[len(places) // 2] // step * step
+    return [1, *(int(middle // digit) % 2**BITS for digit in _DIGITS)]
 
 
 def wild_beyond(span: float, values: int) -> float:

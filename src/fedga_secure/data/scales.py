@@ -1,5 +1,6 @@
 """What is known of one column of numbers over all sites, and placing values against it."""
 
+import math
 from typing import Self
 
 import numpy as np
@@ -10,10 +11,11 @@ from fedga_secure.data.quantiles import Histogram, wild_beyond
 from fedga_secure.recipe import Floats
 from fedga_secure.records import Record
 
-MOST_EDGES = 33
+MOST_EDGES = 65
 _FEW_QUANTILES = 8  # these understate the spread
 _FAR = 5  # standard deviations
 _FEWEST_TO_COMPARE = 10
+_OTHER_UNIT = 1.8  # times; pounds and kilograms are among the closest
 
 
 class Scale(Record):
@@ -21,6 +23,7 @@ class Scale(Record):
 
     mean: float = 0.0
     spread: float = Field(0.0, ge=0)  # zero where it is unknown, or all values are alike
+    median: float | None = None
     edges: tuple[float, ...] = ()  # distinct quantiles
     span: float = Field(0.0, ge=0)  # of all but the most extreme values
 
@@ -32,13 +35,15 @@ class Scale(Record):
         # Thinned only once they are distinct, so that a column of mostly zeros keeps its detail.
         edges = np.unique(quantiles)
         kept = np.linspace(0, len(edges) - 1, min(len(edges), MOST_EDGES)).round().astype(int)
+        edges = _blurred(edges[kept])
         spread = float(quantiles.std()) if len(edges) > 1 else rough
         if len(quantiles) < _FEW_QUANTILES:
             spread = max(spread, rough / 3)
         return cls(
             mean=float(quantiles.mean() if len(edges) > 1 else edges[0]),
             spread=spread,
-            edges=tuple(edges[kept].tolist()),
+            median=float(edges[np.abs(edges - np.median(quantiles)).argmin()]),
+            edges=tuple(edges.tolist()),
             span=max(float(np.ptp(edges)), rough),
         )
 
@@ -66,12 +71,23 @@ class Scale(Record):
 
     def mismatch(self, own: Floats) -> str | None:
         """How one site's values are at odds with everyone's, if they are."""
-        if len(own) < _FEWEST_TO_COMPARE or len(self.edges) < 5:
+        if len(own) < _FEWEST_TO_COMPARE or len(self.edges) < 5 or self.median is None:
             return None
         low, first, median, third, high = np.quantile(own, [0.05, 0.25, 0.5, 0.75, 0.95])
-        middle = self.edges[len(self.edges) // 2]
-        if low <= self.mean <= high or low <= middle <= high:
+        is_mostly_one_value = low < high and first == third
+        if low <= self.median <= high or is_mostly_one_value:
             return None
-        if abs(median - middle) <= 3 * (third - first) or (low < high and first == third):
-            return None
-        return f"is typically {median:.4g} here, but {middle:.4g} over all sites"
+        smaller, larger = sorted([median, self.median])
+        if larger - smaller > 3 * (third - first) or 0 < _OTHER_UNIT * smaller < larger:
+            return f"is typically {median:.4g} here, but {self.median:.4g} over all sites"
+        return None
+
+
+def _blurred(edges: Floats) -> Floats:
+    """No more digits than set an edge apart from its neighbours. Where nothing says whose a row
+    is, a crowd of rows may be one person's."""
+    if len(edges) < 2:
+        return edges
+    digits = [-math.floor(math.log10(gap)) for gap in np.gradient(edges)]
+    rounded = np.unique(list(map(round, edges.tolist(), digits)))
+    return rounded if len(rounded) > 1 else edges

@@ -14,6 +14,7 @@ from fedga_secure.data.census import Census
 from fedga_secure.data.evidence import Predictor, task_of
 from fedga_secure.data.preprocessing import Design, Preprocessing
 from fedga_secure.data.rows import Rows
+from fedga_secure.data.scales import Scale
 from fedga_secure.data.sources import random_for
 from fedga_secure.errors import DataError
 from fedga_secure.evaluation.concordance import pairs
@@ -83,7 +84,8 @@ class RowLearner:
         if not self._stored:
             totals = self._census.totals(pooled)
             self._adopt(Preprocessing.from_totals(self._config, self._design, totals))
-        self._warn_of_odd_columns()
+            if self._design.columns.task == "regression":
+                self._compare(self._config.data.target or "y", totals.target, -1)
 
     def train(self, model: nn.Module, round: int) -> float | None:
         return self._trainer.train(model, round)
@@ -129,12 +131,9 @@ class RowLearner:
         self._trainer = Trainer(
             data, held_out, training, self._objective, rounds=self._config.rounds
         )
+        for at, name in enumerate(scaling.columns.numbers):
+            self._compare(name, scaling.scales[at], at)
 
-    def _warn_of_odd_columns(self) -> None:
-        assert self.preprocessing
-        scaling = self.preprocessing
-        for name, scale, own in zip(
-            scaling.columns.numbers, scaling.scales, self._census.columns, strict=False
-        ):
-            if mismatch := scale.mismatch(own):
-                log.warning("%s: %r %s. Check its unit and its codes.", self.name, name, mismatch)
+    def _compare(self, name: str, pooled: Scale, column: int) -> None:
+        if mismatch := pooled.mismatch(self._census.columns[column]):
+            log.warning("%s: %r %s. Check its unit and its codes.", self.name, name, mismatch)
