@@ -17,7 +17,7 @@ from fedga_secure.errors import ConfigError
 from fedga_secure.settings.run import MAX_PARTICIPANTS, Settings, flatten
 from fedga_secure.storage import read_file
 
-_SIZED = {"lr", "batch_size", "local_steps", "weight_decay", "optimizer", "holdout"}
+_SIZED = {"lr", "eps", "batch_size", "local_steps", "weight_decay", "optimizer", "holdout"}
 
 
 class Config(Settings):

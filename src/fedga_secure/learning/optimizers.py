@@ -77,7 +77,7 @@ class _BuiltIn:
             decoupled_weight_decay=self._training.optimizer == "adamw",
             beta1=0.9,
             beta2=0.999,
-            eps=1e-8,
+            eps=self._training.eps,
             amsgrad=False,
             maximize=False,
             foreach=False,

@@ -2,111 +2,124 @@
 
 Its shape follows from the columns alone, because sites compare shapes before they pool anything.
 The data's size steers the training instead: on a small table, weight decay leaves little but the
-linear path.
+additive path.
 """
 
+import math
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from fedga_secure.learning.models import Perceptron
 from fedga_secure.settings.training import Training
 
 MISSING = -1.0  # in place of a rank
 HOLDOUT = 0.1
-_WAVES = 32
-_LINEAR_GAIN = 3.0  # so the linear path learns faster, and decays less, than the hidden one
+_MOST_WAVES, _FEWEST_WAVES = 48, 2
+_WAVE_WEIGHTS = 4096  # about so many in all, since every weight travels in every round
+_FADING = 0.7  # faster waves are fainter, so a sharp bend takes more evidence than a gentle one
+_ADDITIVE_WAVES = 0.35  # and any bend takes more than a straight line
 
 
 class TableModel(nn.Module):
-    """The sum of a linear model and a network over a few learnt features of each column."""
+    """The sum of one curve for each column, and of a network that lets the columns interact.
 
-    def __init__(
-        self, numbers: int, codes: Sequence[int], hidden: Sequence[int], outputs: int
-    ) -> None:
-        super().__init__()
-        self._codes = tuple(accumulate(codes, initial=0))[:-1]  # where each column's codes start
-        self.linear = _Linear(numbers, sum(codes), outputs)
-        self.network = _Network(numbers, codes, hidden, outputs) if hidden else None
+    A curve is made of a number's terms: its value, whether it is missing, and cosines of its rank.
+    Without hidden layers the model is linear.
+    """
 
-    def forward(self, values: Tensor, ranks: Tensor, codes: Tensor) -> Tensor:
-        """`values` are standardised, and zero where missing; `ranks` are 0 to 1, or MISSING."""
-        missing = (ranks < 0).to(values.dtype)
-        codes = codes + codes.new_tensor(self._codes)
-        output: Tensor = _LINEAR_GAIN * self.linear(values, missing, codes)
-        return output + self.network(values, missing, ranks, codes) if self.network else output
-
-
-class _Linear(nn.Module):
-    def __init__(self, numbers: int, codes: int, outputs: int) -> None:
-        super().__init__()
-        self.numbers = _zeroed(nn.Linear(2 * numbers, outputs)) if numbers else None
-        self.codes = _zeroed(nn.Embedding(codes, outputs)) if codes else None
-
-    def forward(self, values: Tensor, missing: Tensor, codes: Tensor) -> Any:
-        of_numbers = self.numbers(torch.cat([values, missing], 1)) if self.numbers else 0
-        return of_numbers + (self.codes(codes).sum(1) if self.codes else 0)
-
-
-class _Network(nn.Module):
     def __init__(
         self, numbers: int, codes: Sequence[int], hidden: Sequence[int], outputs: int
     ) -> None:
         super().__init__()
         columns = numbers + len(codes)
         width = 4 if columns <= 48 else 2 if columns <= 256 else 1  # features of each column
-        self.curves = _Curves(numbers, width) if numbers else None
-        self.codes = _zeroed(nn.Embedding(sum(codes), width)) if codes else None
-        self.layers = Perceptron([columns * width, *hidden, outputs])
-        *_, last_weights, _ = self.layers.parameters()
-        last_weights.detach().mul_(0.1)  # so that training starts from the linear model
+        affordable = _WAVE_WEIGHTS // max(1, numbers * (width + outputs))
+        self._waves = min(max(affordable, _FEWEST_WAVES), _MOST_WAVES) if hidden else 0
+        self._codes = tuple(accumulate(codes, initial=0))[:-1]  # where each column's codes start
+        terms = 2 + self._waves
+        self.additive = _Additive(numbers * terms, sum(codes), outputs)
+        self.network = _Network(numbers, terms, codes, width, hidden, outputs) if hidden else None
 
-    def forward(self, values: Tensor, missing: Tensor, ranks: Tensor, codes: Tensor) -> Any:
-        features = [self.curves(values, missing, ranks)] if self.curves else []
-        features += [self.codes(codes).flatten(1)] if self.codes else []
-        return self.layers(torch.cat(features, 1))
+    def forward(self, values: Tensor, ranks: Tensor, codes: Tensor) -> Tensor:
+        """`values` are standardised, and zero where missing; `ranks` are 0 to 1, or MISSING."""
+        values, ranks = values[..., None], ranks[..., None]
+        missing, speeds = (ranks < 0).to(ranks), torch.arange(1, self._waves + 1).to(ranks)
+        waves = torch.cos(ranks * (torch.pi * speeds)) * (1 - missing) * speeds**-_FADING
+        codes = codes + codes.new_tensor(self._codes)
+        terms = torch.cat([values, missing, _ADDITIVE_WAVES * waves], 2)
+        output: Tensor = self.additive(terms, codes)
+        if self.network:
+            output = output + self.network(torch.cat([values, missing, waves], 2), codes)
+        return output
 
 
-class _Curves(nn.Module):
-    """Learnt functions of each number: a straight line, plus cosines of its rank.
+class _Additive(nn.Module):
+    """It starts at zero, so a code or a gap that training never met has no effect."""
 
-    Faster waves are fainter, so a sharp bend takes more evidence than a gentle one.
+    def __init__(self, terms: int, codes: int, outputs: int) -> None:
+        super().__init__()
+        self.numbers = nn.Parameter(torch.zeros(outputs, terms)) if terms else None
+        self.codes = nn.Parameter(torch.zeros(codes, outputs)) if codes else None
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+    def forward(self, terms: Tensor, codes: Tensor) -> Tensor:
+        output: Tensor = self.bias
+        if self.numbers is not None:
+            output = nn.functional.linear(terms.flatten(1), self.numbers, self.bias)
+        if self.codes is not None:
+            output = output + nn.functional.embedding(codes, self.codes).sum(1)
+        return output
+
+
+class _Network(nn.Module):
+    """Layers over a few learnt features of each column, which start as straight lines.
+
+    A smooth activation keeps encryption's rounding errors from steering a run.
     """
 
-    def __init__(self, numbers: int, width: int) -> None:
+    def __init__(
+        self,
+        numbers: int,
+        terms: int,
+        codes: Sequence[int],
+        width: int,
+        hidden: Sequence[int],
+        outputs: int,
+    ) -> None:
         super().__init__()
-        terms = 2 + _WAVES
-        self.mix = _zeroed(nn.Conv1d(numbers * terms, numbers * width, 1, groups=numbers))
-        nn.init.uniform_(self.mix.weight[:, 0], -1, 1)
-        nn.init.uniform_(self.mix.weight[:, 2:], -0.3, 0.3)
+        curves = torch.zeros(numbers * width, terms)
+        curves[:, 0].uniform_(-1, 1)
+        self._width = width
+        self.numbers = nn.Parameter(curves) if numbers else None
+        self.codes = nn.Parameter(torch.zeros(sum(codes), width)) if codes else None
+        widths = [(numbers + len(codes)) * width, *hidden]
+        last = nn.Linear(widths[-1], outputs)
+        last.weight.detach().mul_(0.1)  # so that training starts from the additive path
+        layers = [each for pair in pairwise(widths) for each in (nn.Linear(*pair), nn.GELU())]
+        self.layers = nn.Sequential(*layers, last)
 
-    def forward(self, values: Tensor, missing: Tensor, ranks: Tensor) -> Any:
-        values, missing, ranks = values[..., None], missing[..., None], ranks[..., None]
-        speeds = torch.arange(1, _WAVES + 1).to(ranks)
-        waves = torch.cos(torch.pi * ranks * speeds) * ((1 - missing) / speeds)
-        terms = torch.cat([values, missing, waves], 2)
-        return self.mix(terms.view(len(terms), -1, 1)).flatten(1)
-
-
-def _zeroed(layer: nn.Linear | nn.Embedding | nn.Conv1d) -> Any:
-    """A code or a gap that training never met then has no effect."""
-    for parameter in layer.parameters():
-        nn.init.zeros_(parameter)
-    return layer
+    def forward(self, terms: Tensor, codes: Tensor) -> Any:
+        features = []
+        if self.numbers is not None:
+            curves = self.numbers.unflatten(0, (-1, self._width))
+            features.append(torch.einsum("bnt,nwt->bnw", terms, curves).flatten(1))
+        if self.codes is not None:
+            features.append(nn.functional.embedding(codes, self.codes).flatten(1))
+        return self.layers(torch.cat(features, 1))
 
 
 def training_for(rows: int, given: Training) -> Training:
     """The settings for so many rows over all sites, except where the user has set them."""
-    large = rows > 4000
     suited: dict[str, Any] = {
-        "batch_size": 128 if large else 32,
-        "local_steps": 40 if large else 10,
-        "weight_decay": min(6 / rows, 0.05),
+        "batch_size": 32 if rows < 1500 else 64 if rows < 4000 else 128 if rows < 50_000 else 256,
+        "local_steps": min(max(rows // 100, 10), 40),
+        "weight_decay": min(3 / rows, 0.05),
     }
     if "lr" not in given.model_fields_set:
-        suited |= {"lr": 0.005, "schedule": "linear"}
+        # Adam starts afresh in each round, and would take a full step on the faintest gradient.
+        suited |= {"lr": 0.006, "schedule": "linear", "eps": 0.07 / math.sqrt(rows)}
     unset = {name: value for name, value in suited.items() if name not in given.model_fields_set}
     return given.changed(**unset)

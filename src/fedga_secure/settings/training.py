@@ -26,6 +26,7 @@ class Training(Section):
     optimizer: str | Function = "adam"
     lr: float = Field(0.001, gt=0)
     momentum: float = Field(0.0, ge=0, lt=1)
+    eps: float = Field(1e-8, gt=0)  # Adam's
     weight_decay: float = Field(0.0, ge=0)
     batch_size: int = Field(32, ge=1)
     local_steps: int = Field(20, ge=0)
