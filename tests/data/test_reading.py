@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import re
 import time
 from datetime import datetime
 from pathlib import Path
@@ -57,7 +58,7 @@ def workbook(rows, merged=()):
 @pytest.mark.parametrize(
     ("written", "expected"),
     [
-        (["4.2", "<0.5", "> 90", "≤2", ">=7"], [4.2, 0.5, 90, 2, 7]),
+        (["4.2", "<0.5", "> 90", "≤2", "less than 7"], [4.2, 0.5, 90, 2, 7]),
         (["<0,5", "<0,5", "<0,5", "3,25"], [0.5, 0.5, 0.5, 3.25]),
         (["72 kg", "80.5KG", "66 kgs", "70"], [72, 80.5, 66, 70]),
         (["5.1 mmol/L", "<2 mmol/l"], [5.1, 2]),
@@ -82,6 +83,7 @@ def test_numbers(written, expected):
         [*map(str, range(400, 430)), "E885", "V57"],
         ["1", "2", "1,2", "1,10", "3"],
         ["1", "2,1,3", "2"],
+        ["1,2", "3,1", "2,4"],
         ["1/2", "1/4", "120/80"],
         ["<=50K", ">50K"],
         ["1", "2", "3a", "3b"],
@@ -124,6 +126,9 @@ def test_a_site_in_another_unit_is_refused():
     [
         ("01JUN2020", 0),
         ("2020-06", 0),
+        ("06/2020", 0),
+        ("20200601T090000", 9),
+        ("Mon Jun 01 09:00:00 UTC 2020", 9),
         ("Jun 2020", 0),
         ("2020 Jun 1", 0),
         ("01jun2020:09:00:00", 9),
@@ -204,10 +209,48 @@ def test_targets():
     assert (schema.classes, len(rows)) == (("0", "1"), 80)
     assert read([1], ["+", "-"])[0].classes == ("+", "-")
     for stray in "pending", "99", "-9":
-        with pytest.raises(DataError, match=f"'{stray}'.*--missing"):
+        with pytest.raises(
+            DataError, match=f"'{stray}'.*--recode 'y:{stray}=' if it means missing"
+        ):
             read([1], ["0", "1", stray])
     with pytest.raises(DataError, match="'sick' is not one of"):
         read([1], ["well", "well", "sick"], columns={"classes": ["ill", "well"]})
+
+
+@pytest.mark.parametrize(
+    ("labels", "doubted"),
+    [
+        (["0", "1", "Not sure"], "not sure"),
+        (["yes", "no", "pending"], "pending"),
+        (["Positive", "Negative", "pos"], "pos"),
+        (["Positive", "Negative", "+"], "+"),
+        (["1 - Yes", "Yes", "No"], "1 - yes"),
+    ],
+)
+def test_a_doubtful_class_is_refused_until_it_is_recoded(labels, doubted):
+    with pytest.raises(DataError, match=re.escape(f"--recode 'y:{doubted}={doubted}' to keep")):
+        read([1], labels)
+    vouched = {label: label for label in labels}
+    assert len(read([1], labels, recode={"y": vouched})[0].classes) == 3
+
+
+@pytest.mark.parametrize(
+    "labels", [["A", "B", "AB", "O"], ["I", "II", "III"], ["yes", "no", "maybe"], ["1", "2", "3+"]]
+)
+def test_classes_that_only_resemble_each_other_are_kept(labels):
+    assert len(read([1], labels)[0].classes) == len(labels)
+
+
+def test_compact_dates_and_numbered_diagnoses():
+    assert read([20200601, 20191231])[1].numbers[0, 1] == 18414
+    assert list(read([4280, 4019, 25000], name="DX1")[0].codes) == ["DX1"]
+    assert "age_at_dx" in read([42, 40, 25], name="age_at_dx")[0].numbers
+
+
+def test_a_header_is_found_above_cells_that_hold_the_targets_name():
+    header, *body = table([1.5, 2.5], ["y", "n"])
+    rows = [["", *header], *([at, *row] for at, row in enumerate(body))]
+    assert len(load(write_csv("t.csv", rows))[1]) == COUNT
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ import torch
 from sklearn.metrics import r2_score, roc_auc_score
 from support import ROOT, cli, ok, write_csv
 
+from fedga_secure.config.data import Schema
 from fedga_secure.config.file import Config
 from fedga_secure.data import trained
 from fedga_secure.errors import ConfigError, FormatError
@@ -107,15 +108,17 @@ def test_only_the_site_with_another_unit_is_told(caplog):
     site = np.repeat(["east", "north", "south", "west"], 60)
     table(
         chol=random.normal(240, 45, 240) / np.where(site == "west", 38.7, 1),
+        weight=random.normal(75, 15, 240) * np.where(site == "south", 2.2, 1),
+        loss=np.where((site == "east") | (random.random(240) < 0.6), 0, random.random(240)),
         age=random.normal(np.where(site == "east", 65, 52), 9),
         male=np.where(site == "north", 1, random.integers(2, size=240)),
         site=site,
-        y=random.integers(2, size=240),
+        y=random.normal(37, 0.5, 240) + 61.6 * (site == "north"),
     )
     with caplog.at_level(logging.WARNING, "fedga_secure"):
         run(config(data={"site_column": "site"}, participants=4, rounds=1))
     told = [line.split(" is ")[0] for line in caplog.messages if "over all sites" in line]
-    assert told == ["west: 'chol'"]
+    assert sorted(told) == ["north: 'y'", "south: 'weight'", "west: 'chol'"]
 
 
 def test_values_far_outside_training_are_marked():
@@ -198,6 +201,11 @@ def test_a_version_1_model_predicts_as_it_did_and_can_be_continued():
     for folder, error in ((SAMPLES / "finished", 1e-6), ("next", 1e-3)):
         found = [float(row["probability_yes"]) for row in predictions(folder, SAMPLES / "rows.csv")]
         assert found == pytest.approx(expected, abs=error)
+
+
+def test_columns_of_codes_keep_the_order_that_stored_models_have():
+    names = ["m\u00b2", "m3", "ward\u00a0a", "Ward b"]
+    assert list(Schema(categories=dict.fromkeys(names[::-1], ("x",))).codes) == names
 
 
 def test_a_version_1_checkpoints_sums_give_the_old_model_and_scaling():

@@ -1,5 +1,6 @@
 """Where the data is, how it is written, and what its columns are."""
 
+import unicodedata
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -13,6 +14,12 @@ from fedga_secure.settings.run import Name
 Task = Literal["classification", "regression", "survival"]
 SPARE_CODES = 8  # shared by the values that a column's list lacks
 MAX_BUCKETS = 1 << 16
+
+
+def fold_text(text: str) -> str:
+    """Spelling that ignores letter case, spacing and Unicode form."""
+    normal = unicodedata.normalize("NFKC", text)
+    return " ".join(normal.strip("\ufeff\u200b\0").casefold().split())
 
 
 class Schema(Section):
@@ -42,10 +49,11 @@ class Schema(Section):
         """How many codes each categorical column has, in the order that rows hold them.
 
         Code 0 is missing, the listed values follow, and any other value is hashed to the rest.
+        Stored models depend on this order.
         """
         return {
             name: 1 + len(self.categories.get(name, ())) + self.hashed.get(name, SPARE_CODES)
-            for name in sorted({*self.categories, *self.hashed}, key=str.casefold)
+            for name in sorted({*self.categories, *self.hashed}, key=fold_text)
         }
 
     @property

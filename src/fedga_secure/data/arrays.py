@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from fedga_secure.config.data import Schema
 from fedga_secure.data.people import FEW
 from fedga_secure.data.rows import Rows
-from fedga_secure.data.schema import MAX_NUMERIC_CLASSES
+from fedga_secure.data.target import MAX_NUMERIC_CLASSES
 from fedga_secure.errors import DataError
 
 MAX_BYTES = 8 << 30

@@ -2,13 +2,14 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from dateutil import parser
+
+from fedga_secure.config.data import fold_text
 
 Cell = str | float
 UNCALCULATED = "\0formula"  # stands for a spreadsheet formula that has no stored value
@@ -26,7 +27,7 @@ PLAIN = {mark: re.compile(rf"-?[0-9]{{1,99}}(?:\{mark}[0-9]+)?").fullmatch for m
 NUMERAL = re.compile(r"[+-]?[0-9]*\.?[0-9]+(e[+-]?[0-9]+)?").fullmatch
 _AMOUNT = {
     mark: re.compile(
-        rf"(?P<limit>[<>]=?|[≤≥])? ?(?P<digits>[+-]?(?=\{mark}?\d)"
+        rf"(?P<limit>[<>]=?|=[<>]|[≤≥]|(?:less|greater|more) than)? ?(?P<digits>[+-]?(?=\{mark}?\d)"
         rf"(?:[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{3}})+|\d*)(?:\{mark}\d*)?(?:e[+-]?\d+)?)"
         r" ?(?P<unit>%|(?:°|/?[^\W\d_]|(?<= )10[\^*])[\w°/^.*]*(?: ?hg)?)?"
     )
@@ -42,11 +43,15 @@ UNIT = re.compile(
 _DAY_OR_MONTH_FIRST = re.compile(r"(\d{1,2})([./-]) ?(\d{1,2})\2 ?(\d{2}|\d{4})(?:[ ,].*)?")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
+_COMPACT = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
 _OTHER_DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+)?"
     rf"(?:\d{{4}}([./-])(?:\d{{1,2}}|{_MONTH})\1\d{{1,2}}|{_DAY}\W*{_MONTH}\W*\d{{2,4}}"
     rf"|{_MONTH}\W+{_DAY}\W+\d{{4}}|\d{{4}} ?{_MONTH} ?{_DAY})(?:[ t,:].*)?"
-    rf"|(?:19|20)\d\d-(?:0[1-9]|1[0-2])|{_MONTH}\W*\d{{4}}"  # a month stands for its first day
+    rf"|(?:[a-z]{{3}} )?{_MONTH} \d\d? \d\d:[\d:]+(?: \S+)? \d{{4}}"  # as Unix and Java print it
+    rf"|{_COMPACT}(?:t\d{{4,6}}z?)?"
+    r"|(?:19|20)\d\d-(?:0[1-9]|1[0-2])"  # a month stands for its first day
+    rf"|(?:{_MONTH}\W*|(?:0[1-9]|1[0-2])/(?=19|20))\d{{4}}"
 )
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d").match
 # Hours east of UTC. CST, IST and BST each name several zones, so they are refused.
@@ -65,9 +70,7 @@ def text(cell: Cell) -> str:
 
 
 def fold(cell: Cell) -> str:
-    """Spelling that ignores letter case, spacing and Unicode form."""
-    normal = unicodedata.normalize("NFKC", text(cell))
-    return " ".join(normal.strip("\ufeff\u200b\0").casefold().split())
+    return fold_text(text(cell))
 
 
 def key(cell: Cell) -> str:

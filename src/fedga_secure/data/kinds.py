@@ -11,7 +11,9 @@ from fedga_secure.data.table import Column
 Kind = Literal["empty", "number", "date", "category"]
 _SAMPLE = 1000
 _USUAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?").fullmatch
-_CODE_NAME = re.compile(r"(.* )?(id|code|zip|zipcode|postcode|icd ?\d*)")
+_CODE_NAME = re.compile(r"(.* )?(id|code|zip|zipcode|postcode|icd ?\d*|cpt|drg|snomed)")
+_DIAGNOSIS_NAME = re.compile(r"((primary|principal|secondary|main) )?(diagnosis|diag|dx) ?\d*")
+_ICD_9 = re.compile(r"\d{2,5}(\.\d\d?)?").fullmatch
 _LEADING_ZERO = re.compile(r"0\d{2,}|0\d+\.\d+")
 _LETTERED_CODE = re.compile(r"[a-z]{1,3}-?\d[\w.]*|\d+[a-d]|\d+[a-z]\d\w*")
 _LIST = re.compile(r"[1-9]\d?(, ?[1-9]\d?)+")
@@ -36,7 +38,9 @@ def kind_of(parts: Sequence[Column]) -> Kind:
         return "empty"
     if sum(count for text, count in sample.items() if cells.looks_like_date(text)) > rows / 2:
         return "date"
-    if _are_codes(parts[0].name, usual, sample):
+    if len(usual) > 1 and all(map(cells.looks_like_date, usual)):  # as in 20200601
+        return "date"
+    if _are_codes(parts[0].name, usual, sample) or _are_lists(parts[0], usual, sample):
         return "category"
     amounts = {text: found for text in sample if (found := cells.any_amount(text))}
     if not usual and {text[0] for text in sample} == {"<", ">"}:  # as in "<50" and ">50"
@@ -54,6 +58,8 @@ def _are_codes(name: str, usual: Counter[cells.Cell], odd: Counter[str]) -> bool
     """Digits that name something rather than measure it."""
     if len(usual) + len(odd) > 2 and _CODE_NAME.fullmatch(people.words(name)):
         return True
+    if _DIAGNOSIS_NAME.fullmatch(people.words(name)) and all(map(_ICD_9, map(cells.text, usual))):
+        return True
     if any(map(_LEADING_ZERO.fullmatch, odd)):
         return True
     lettered = [
@@ -61,21 +67,24 @@ def _are_codes(name: str, usual: Counter[cells.Cell], odd: Counter[str]) -> bool
     ]
     if sum(odd[text] for text in lettered) > 1:
         return True
-    if len(usual) <= 4 and any(cells.truth(text) is not None for text in odd):
-        return cells.are_answers({*map(cells.key, [*usual, *odd])})
-    return _are_lists(usual, odd)
+    has_answers = len(usual) <= 4 and any(cells.truth(text) is not None for text in odd)
+    return has_answers and cells.are_answers({*map(cells.key, [*usual, *odd])})
 
 
-def _are_lists(usual: Counter[cells.Cell], odd: Counter[str]) -> bool:
+def _are_lists(column: Column, usual: Counter[cells.Cell], odd: Counter[str]) -> bool:
     """Ticked answers, as in "1,3". Real decimals soon show a "0,4", "2,2" or "41,3"."""
     lists = [list(map(int, text.split(","))) for text in odd if _LIST.fullmatch(text)]
-    if not lists or len(lists) < len(odd):
+    if not lists or len(lists) < len(odd) or column.table.spelling.decimal == ",":
         return False
     if any(len(each) > 2 for each in lists):
         return True
     halves = all(each[1] in (5, 25) for each in lists)
     ticked = all(each[0] != each[1] and max(each) <= 30 for each in lists)
+    if not ticked or halves:
+        return False
+    if column.table.separator == ",":  # where decimals seldom have commas
+        return True
     ordered = all(each[0] < each[1] for each in lists)
     chosen = {cells.key(cell) for cell in usual}
     alone = all(str(answer) in chosen for each in lists for answer in each)
-    return bool(usual) and ticked and not halves and (ordered or alone)
+    return bool(usual) and (ordered or alone)

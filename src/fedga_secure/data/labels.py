@@ -22,6 +22,7 @@ MOST_BUCKETS = 2048
 # that fills this much of the table is then taken to be many people's.
 SAFE_SHARE = 0.15
 UNLISTED = -1
+Parts = Sequence[tuple[Column, People]]  # one column, at each site
 
 
 @dataclass
@@ -39,7 +40,7 @@ class Value:
         return self.spellings.total()
 
 
-def census(parts: Sequence[tuple[Column, People]]) -> dict[str, Value]:
+def census(parts: Parts) -> dict[str, Value]:
     """A column's values over all sites, by key, with yes and no under one spelling each."""
     rows = sum((column.values for column, _ in parts), Counter[str]())
     same = {key: key for key in rows}
@@ -71,7 +72,7 @@ def _is_answer(key: str) -> bool:
     return cells.truth(key) is not None
 
 
-def categories(parts: Sequence[tuple[Column, People]]) -> tuple[tuple[str, ...], int | None]:
+def categories(parts: Parts) -> tuple[tuple[str, ...], int | None]:
     """The values to list, and how many buckets the others need if the spare codes will not do."""
     values = census(parts)
     by_person = all(persons.are_known for _, persons in parts)
@@ -106,7 +107,7 @@ def _buckets(rows: dict[str, int]) -> int:
     return max(range(least, least + min(64, 2 * least)), key=apart)
 
 
-def classes(parts: Sequence[tuple[Column, People]]) -> tuple[str, ...]:
+def classes(parts: Parts) -> tuple[str, ...]:
     every = census(parts)
     signs = {"-"} if "+" in every else set()
     values = {key: each for key, each in every.items() if key in signs or not cells.is_unknown(key)}

@@ -40,7 +40,7 @@ def find_table(
     above, header = _header(path, top, names, spelling)
     filled = [row for row in top[above:] if not _is_empty(row)]
     notes, skipped = [], [top[above - 1]] if above else []
-    if separator and _has_row_names(header, filled):
+    if separator and _has_row_names(header, filled, separator):
         header = ["", *header]
     if _starts_with_units(filled):
         skipped.append(filled[0])
@@ -88,7 +88,11 @@ def _header(
     path: Path, top: list[Row], names: set[str], spelling: Spelling
 ) -> tuple[int, list[str]]:
     """How many rows stand above the data, and the columns' names."""
-    at = max(range(len(top)), key=lambda index: _match(top[index], names))
+    matches = [_match(row, names) for row in top]
+    found, width = max(matches)
+    # A header may lack a name for its first column, above rows that hold the target's: "y", "died".
+    enough = width - 1 if found and width > 2 else width
+    at = next(index for index, match in enumerate(matches) if match >= (found, enough))
     header = list(map(cells.text, top[at]))
     while not fold(header[-1]) and len(header) > 1:
         header.pop()
@@ -102,7 +106,7 @@ def _header(
     )
 
 
-def _has_row_names(header: list[str], rows: list[Row]) -> bool:
+def _has_row_names(header: list[str], rows: list[Row], separator: str) -> bool:
     """R's write.table puts a name before each row, and none above those names."""
     if len(rows) < 2 or any(len(row) != len(header) + 1 for row in rows):
         return False
@@ -112,7 +116,7 @@ def _has_row_names(header: list[str], rows: list[Row]) -> bool:
     if people.is_named_as_identifier(header[0]):  # then the extra cell is somewhere else
         return False
     if all(each.isdecimal() and len(each) < 10 for each in first):
-        return first == sorted(first, key=int)
+        return separator != "," or first == sorted(first, key=int)  # a comma may be a number's
     return not any(map(cells.is_number, first))
 
 

@@ -33,7 +33,10 @@ _OTHER = re.compile(
     r"(.* )?(id|uuid|guid)|id .*|unnamed \d+|index level \d+"
     rf"|(.* )?(encounter|account|accession|sample|serial|row|episode|invoice|policy) ?{_NUMBER}"
 )
-_NUMBERED = re.compile(rf".* {_NUMBER}")  # an identifier if its numbers are long
+_NUMBERED = re.compile(  # an identifier if its numbers are long
+    rf".* {_NUMBER}|.*(nummer|numero|nr)|[a-z]{{1,2}}id"
+    r"|accession|account|admission|case|chart|csn|encounter|episode|record|sample|seqn|visit"
+)
 _NAMES_SOMEONE = re.compile(r".*name|(.* )?(doctor|physician|surgeon|nurse|clinician|provider|by)")
 _CONTACT_CELL = re.compile(
     r"\S+@\S+\.\w+|\d{3}-\d\d-\d{4}|(\+\d{1,3} )?\(?\d{3}\)?[ -]\d{3}-\d{4}|\+\d[\d ()-]{9,}"

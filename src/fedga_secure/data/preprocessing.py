@@ -18,7 +18,7 @@ from fedga_secure.config.model import Model
 from fedga_secure.data.census import Totals
 from fedga_secure.data.rows import Rows
 from fedga_secure.data.scales import Scale
-from fedga_secure.data.schema import with_positive
+from fedga_secure.data.target import with_positive
 from fedga_secure.learning import batches, models, survival
 from fedga_secure.learning.splits import Indices
 from fedga_secure.learning.table_model import MISSING, TableModel

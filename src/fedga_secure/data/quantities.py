@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +15,17 @@ _UNREADABLE = np.inf
 _OTHERWISE = "declare it with --missing or --recode, or make the column a category in [columns]"
 _MISSING_CODE = re.compile(r"-?(9+[789]|9{2,}\.9+|7{2,}|8{2,})|-[1789]|9")
 _MONEY = re.compile(r"\(.*\)|.*\d[., ']\d{3}[.,]\d\d|[^.,]*[.,]\d\d")
-_MONEY_NAME = re.compile(r"(?i)amount|amt|arrears|balance|cost|debt|fees?\b|paid|payment|revenue")
+_MONEY_NAME = re.compile(
+    r"(?i)amount|amt|arrears|balance|(?<!dis)charge|cost|debt|expense|fees?\b|income|paid|payment|price"
+    r"|refund|revenue|salary|sales|spend"
+)
 
 
 class Quantities(NamedTuple):
     values: Floats  # for each row; NaN if missing
     unit: str = ""
     at_limit: int = 0  # rows
+    blanks: Sequence[str] = ()  # the less usual ways in which it says "missing"
 
 
 def numbers(column: Column) -> Quantities:
@@ -39,7 +43,9 @@ def numbers(column: Column) -> Quantities:
     values, amounts = readings[mark]
     _refuse_dash_in_money(column, values, amounts)
     at_limit = sum(int(column.counts[at]) for at, each in amounts.items() if each.at_limit)
-    return Quantities(column.by_row(values), _unit(column, values, amounts), at_limit)
+    missing = {cells.text(column.cells[at]).strip() for at in np.flatnonzero(np.isnan(values))}
+    blanks = sorted(each for each in missing if not cells.is_missing(cells.key(each)))
+    return Quantities(column.by_row(values), _unit(column, values, amounts), at_limit, blanks)
 
 
 def dates(column: Column) -> Quantities:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedga_secure.config.data import Schema
-from fedga_secure.data import cells, quantities
+from fedga_secure.data import cells, people, quantities
 from fedga_secure.data.table import Column, Table
 from fedga_secure.learning.splits import Labels
 from fedga_secure.recipe import Floats
@@ -54,19 +54,27 @@ def of_numbers(name: str, kind: str, found: quantities.Quantities) -> Reading:
     if not len(filled):
         return Reading(name, kind, len(found.values), "", ["no row has a value"])
     odd = [
-        f"{(filled == code).sum():,} rows hold {code:g}, far from the rest; if it means missing, "
-        f"say --recode '{name}:{code:g}='"
+        f"{(filled == code).sum():,} rows hold {cells.text(code)}, far from the rest; if it means "
+        f"missing, say --recode '{name}:{cells.text(code)}='"
         for code in quantities.missing_codes(filled)
     ]
-    low, middle, high = np.quantile(filled, [0.05, 0.5, 0.95])
-    wild = int((abs(filled - middle) > 20 * (high - low)).sum()) if high > low else 0
-    if wild and not odd:
-        odd.append(f"{wild:,} rows lie far from the rest")
+    odd = odd or _outliers(filled)
+    is_long = filled.min() >= 1e5 and not (filled % 1).any()
+    if kind == "number" and is_long and len(np.unique(filled)) == len(filled) >= people.MANY:
+        odd.append(f"each row has a long number of its own; if it names a row, --ignore {name!r}")
+    if found.blanks:
+        odd.append(f"taken as missing: {some(found.blanks)}")
     if found.at_limit:
         odd.append(f"{found.at_limit:,} rows with < or > are read at their limit")
     unit = {"": "", "%": " (from %)"}.get(found.unit, f" {found.unit}")
-    span = f"{filled.min():.7g} to {filled.max():.7g}{unit}, median {middle:.7g}"
+    span = f"{filled.min():.10g} to {filled.max():.10g}{unit}, median {np.median(filled):.10g}"
     return Reading(name, kind, len(found.values) - len(filled), span, odd)
+
+
+def _outliers(values: Floats) -> list[str]:
+    low, middle, high = np.quantile(values, [0.1, 0.5, 0.9])
+    wild = int((abs(values - middle) > 20 * (high - low)).sum()) if high > low else 0
+    return [f"{wild:,} rows lie far from the rest"] if wild else []
 
 
 def of_dates(name: str, days: Floats) -> Reading:
@@ -74,7 +82,7 @@ def of_dates(name: str, days: Floats) -> Reading:
     if not len(filled):
         return Reading(name, "date", len(days), "", ["no row has a value"])
     first, last = (np.datetime64(int(np.floor(day)), "D") for day in (filled.min(), filled.max()))
-    return Reading(name, "date", len(days) - len(filled), f"{first} to {last}")
+    return Reading(name, "date", len(days) - len(filled), f"{first} to {last}", _outliers(filled))
 
 
 def _counted(names: Sequence[str], counts: NDArray[np.intp]) -> list[str]:

@@ -12,6 +12,7 @@ from fedga_secure.data import arrays, people, schema
 from fedga_secure.data.encoder import Encoder
 from fedga_secure.data.readers import read_table
 from fedga_secure.data.rows import Rows
+from fedga_secure.data.target import with_positive
 from fedga_secure.errors import DataError, bullets
 from fedga_secure.learning import splits
 
@@ -54,7 +55,7 @@ def draft(config: Config) -> tuple[Schema, str | None, list[str]]:
         return load(config).schema, None, []
     table, persons = _open(paths[0], config.columns, data)
     columns, notes = _complete(config, [(table, persons)])
-    encoder = Encoder(schema.with_positive(columns, data.positive))
+    encoder = Encoder(with_positive(columns, data.positive))
     encoder.rows(table, data, persons.group, data.site_column)
     if encoder.problems:
         encoder.notes.append(
@@ -67,7 +68,7 @@ def load(config: Config) -> Loaded:
     data, paths = config.data, _paths(config)
     read = _digits if not paths else _arrays if arrays.holds_arrays(paths[0]) else _tables
     columns, parts, test, notes = read(config, paths)
-    columns = schema.with_positive(columns, data.positive)
+    columns = with_positive(columns, data.positive)
     fraction = 0 if test else data.test_fraction
     if data.sites:
         sites = dict(zip(data.sites, parts, strict=True))
@@ -165,7 +166,7 @@ def _tables(config: Config, paths: list[Path]) -> Parts:
     if not opened:
         raise DataError("\n".join(dict.fromkeys(problems)))
     columns, notes = _complete(config, opened)
-    encoder = Encoder(schema.with_positive(columns, data.positive))
+    encoder = Encoder(with_positive(columns, data.positive))
     # With a file for each site, only a test file has a use for the site column.
     site_column = None if data.sites else data.site_column
     parts = [encoder.rows(table, data, persons.group, site_column) for table, persons in opened]

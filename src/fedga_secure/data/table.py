@@ -133,13 +133,17 @@ class Table:
                 column.cells.index(cells.UNCALCULATED),
                 "has no stored value; open the file in a spreadsheet and save it",
             )
+        if not (changes := self.changes(name)):
+            return column
+        return replace(column, cells=list(map(changes.get, column.keys, column.cells)))
+
+    def changes(self, name: str) -> dict[str, str]:
+        """What the user declared a column's keys to mean."""
         changes = dict.fromkeys(map(cells.key, self.spelling.missing), "")
         for recoded, rules in self.spelling.recode.items():
             if cells.fold(recoded) == cells.fold(name):
                 changes |= {cells.key(old): new for old, new in rules.items()}
-        if not changes:
-            return column
-        return replace(column, cells=list(map(changes.get, column.keys, column.cells)))
+        return changes
 
     @cached_property
     def start(self) -> "Table":
