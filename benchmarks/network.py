@@ -13,7 +13,6 @@ import socket
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,7 +21,6 @@ from typing import NamedTuple
 import psutil
 from common import ROOT, publish
 
-from fedga_secure.bench.overhead import watch
 from fedga_secure.keys import roster
 from fedga_secure.keys.folder import KeyFolder
 from fedga_secure.report.units import duration, size
@@ -61,26 +59,43 @@ def set_up(folder, case, sites):
         roster.add(config, name, identity.public, server=name == "hub")
 
 
-def cpu_seconds(processes):
-    """Of the processes and their workers."""
-    total = 0
-    for process in processes:
-        with suppress(psutil.Error):
-            parent = psutil.Process(process.pid)
-            total += sum(sum(each.cpu_times()[:4]) for each in (parent, *parent.children()))
-    return total
+class Party:
+    """A process and its workers. Looking for these is slow, so it is done once a second."""
+
+    def __init__(self, command, **there):
+        self.process = psutil.Popen([*FEDGA, *command, "federation.toml"], **there)
+        self.peak, self._family, self._listed_at = 0, [], 0
+
+    def total(self, figure):
+        if time.monotonic() > self._listed_at + 1:
+            with suppress(psutil.Error):
+                self._family = [self.process, *self.process.children()]
+            self._listed_at = time.monotonic()
+        total = 0
+        for each in self._family:
+            with suppress(psutil.Error):
+                total += figure(each)
+        return total
+
+    def note_memory(self):
+        self.peak = max(self.peak, self.total(lambda each: each.memory_info().rss))
+
+    def cpu_seconds(self):
+        return self.total(lambda each: sum(each.cpu_times()[:4]))
 
 
-def follow(processes, history, rounds):
-    """The history's records, and the wall and CPU clocks at the end of each round."""
-    lines, clocks = [], []
-    while len(lines) < rounds:
-        assert not any(process.poll() for process in processes), "a party failed"
-        lines = history.read_text().split("\n")[:-1] if history.exists() else []
-        if len(lines) > len(clocks):
-            clocks += [(time.perf_counter(), cpu_seconds(processes))] * (len(lines) - len(clocks))
-        time.sleep(0.02)
-    return [json.loads(line) for line in lines], clocks
+def follow(parties, history):
+    """The wall and CPU clocks at the end of each round, once all parties have ended."""
+    clocks = []
+    while None in (statuses := [party.process.poll() for party in parties]):
+        assert not any(statuses), "a party failed"
+        for party in parties[:2]:
+            party.note_memory()
+        if new := (history.read_text().count("\n") if history.exists() else 0) - len(clocks):
+            clocks += [(time.perf_counter(), sum(map(Party.cpu_seconds, parties)))] * new
+        time.sleep(0.05)
+    assert not any(statuses), "a party failed"
+    return clocks
 
 
 def measure(case, checkout):
@@ -93,25 +108,23 @@ def measure(case, checkout):
         ),
     }
     commands = [["serve", "--out", "hub"], *(["join", "--name", s, "--out", s] for s in sites)]
-    with TemporaryDirectory() as folder, ThreadPoolExecutor(len(commands)) as threads:
+    with TemporaryDirectory() as folder:
         set_up(Path(folder), case, sites)
         there = {"cwd": folder, "env": environment, "stdout": subprocess.DEVNULL}
         subprocess.run([*FEDGA, "keys", "certificate", "127.0.0.1"], check=True, **there)
-        processes = [subprocess.Popen([*FEDGA, *c, "federation.toml"], **there) for c in commands]
+        parties = [Party(command, **there) for command in commands]
         try:
-            peaks = threads.map(watch, processes)
-            records, clocks = follow(processes, Path(folder, "hub/history.jsonl"), case.rounds)
-            server, *members = peaks
+            clocks = follow(parties, history := Path(folder, "hub/history.jsonl"))
         finally:
-            for process in processes:
-                process.kill()
-        assert not any(process.returncode for process in processes), "a party failed"
-    later = records[1:]
+            for party in parties:
+                with suppress(psutil.Error):
+                    party.process.kill()
+        later = [json.loads(line) for line in history.read_text().splitlines()[1:]]
     wall, cpu = (
         (end - start) / len(later) for start, end in zip(clocks[0], clocks[-1], strict=True)
     )
     up, down = (sum(r[key] for r in later) / len(later) for key in ("bytes_up", "bytes_down"))
-    return [duration(wall), duration(cpu), *map(size, (up, down, server, max(members)))]
+    return [duration(wall), duration(cpu), *map(size, (up, down, parties[0].peak, parties[1].peak))]
 
 
 def main():
