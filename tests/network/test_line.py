@@ -12,13 +12,14 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
+from flwr.app.message.arraychunk import ArrayChunk
 from starlette.responses import Response
 from support import Federation
 
 from fedga_secure.errors import NetworkError, RefusedError
 from fedga_secure.keys import tls
 from fedga_secure.keys.identity import Identity
-from fedga_secure.network import fleet, greeting, line, seats
+from fedga_secure.network import fleet, greeting, line, parcels, seats
 from fedga_secure.network.link import Link
 from fedga_secure.network.listener import Endpoint, listening
 from fedga_secure.network.node import Dialer
@@ -116,6 +117,10 @@ def test_a_packet_of_several_pieces_goes_there_and_back_and_no_bundle_is_fetched
     assert {f"/v1/fleet/{call}" for call in hub.port.calls} <= fleet._CALLS.keys()
 
 
+def test_a_piece_is_a_flower_object():
+    assert bytes(ArrayChunk.inflate(parcels._as_object(Blob(b"piece"))).data) == b"piece"
+
+
 def test_an_oversized_reply_is_refused_before_any_of_it_is_stored(hub):
     site = hub.site(answer=lambda packet: LARGE)
     delivery = hub.link.send("a", Packet(b"head"), CHUNK)
@@ -163,7 +168,7 @@ def test_a_bad_certificate_a_closed_port_and_a_proxy_are_named(hub, monkeypatch)
 
 @pytest.mark.parametrize(
     ("status", "words", "tries"),
-    [(413, "413.*requests of 5 MB", 1), (403, "403 Forbidden", 1), (502, "502.*in a row", 10)],
+    [(413, "413.*requests of 5 MB", 1), (403, "403 Forbidden", 1), (502, "502.*in a row", 10), (200, "it is no `fedga serve`", 1)],
 )
 def test_an_error_after_login_is_named_and_ends(hub, status, words, tries):
     hub.port.meddle = lambda call: status if call == "pull-messages" else None

@@ -9,7 +9,7 @@ from fedga_secure.network.failures import Unreachable
 from fedga_secure.network.node import Dialer, Node, Request
 from fedga_secure.protocol.envelope import Packet
 from fedga_secure.runtime.coordinator import log
-from fedga_secure.storage import Blob, sweep
+from fedga_secure.storage import CHUNK, Blob, sweep
 
 _MOST_BREAKS = 10  # logins in a row that get nothing done
 _PAUSE = 1.0  # seconds between tries
@@ -38,6 +38,8 @@ class Line:
         self._breaks = 0
 
     def attend(self) -> None:
+        # Having freed a block this large, glibc keeps each piece's memory for the next.
+        bytes(7 * CHUNK)
         lost_at = None
         while True:
             try:

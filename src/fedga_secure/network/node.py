@@ -18,6 +18,7 @@ from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto import fleet_pb2, heartbeat_pb2, message_pb2, node_pb2
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
+from flwr.supercore.protobuf.constants import PROTOBUF_MEDIA_TYPE
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
@@ -98,7 +99,7 @@ class Node:
             node=self._node, heartbeat_interval=HEARTBEAT_MIN_INTERVAL
         )
         while not stop.wait(greeting.HEARTBEAT):
-            with suppress(httpx.HTTPError, RuntimeError):  # the main thread finds out by itself
+            with suppress(Exception):  # the main thread finds out by itself
                 self._client.SendNodeHeartbeat(request)
 
     def state_version(self) -> None:
@@ -126,6 +127,10 @@ class Dialer:
         context.request.headers[greeting.SESSION_HEADER] = self._session
         context.request.headers[greeting.VERSION_HEADER] = str(greeting.VERSION)
         response = call_next(context)
+        # The stream points back at its response, and that cycle would keep both bodies in memory.
+        response.stream = httpx.ByteStream(b"")
+        if response.is_success and response.headers.get("content-type") != PROTOBUF_MEDIA_TYPE:
+            raise NetworkError(f"{route(self.address)} answers, but it is no `fedga serve`")
         if isinstance(context.message, fleet_pb2.ActivateNodeRequest):
             self._server_version = greeting.version_in(response.headers)
         return response
@@ -168,5 +173,5 @@ class Dialer:
             finally:
                 stop.set()
                 if node_id is not None and not returning:
-                    with suppress(httpx.HTTPError):
+                    with suppress(httpx.HTTPError, NetworkError):
                         client.DeactivateNode(fleet_pb2.DeactivateNodeRequest(node_id=node_id))

@@ -9,7 +9,6 @@ from collections import deque
 from pathlib import Path
 from typing import Literal
 
-from flwr.app.message.arraychunk import ArrayChunk
 from flwr.proto.message_pb2 import ObjectTree
 from flwr.supercore.inflatable.inflatable_object import get_object_id
 from pydantic import Field, NonNegativeInt
@@ -31,7 +30,8 @@ class Manifest(Record):
 
 
 def _as_object(piece: Blob) -> bytes:
-    return ArrayChunk(memoryview(piece.read())).deflate()
+    """What Flower's `ArrayChunk.deflate` gives, with one copy less."""
+    return b"".join([b"ArrayChunk  %d\0" % piece.size, piece.read()])
 
 
 def _from_object(content: bytes) -> memoryview:
