@@ -41,7 +41,7 @@ class Case(NamedTuple):
 CASES = {
     "tiny": Case(10, 3, 12),
     "many": Case(2_500_000, 20, 3),
-    "large": Case(25_000_000, 3, 4),
+    "large": Case(25_000_000, 3, 3),
     "huge": Case(550_000_000, 1, 2, "plain"),  # every message is over 2 GiB
 }
 

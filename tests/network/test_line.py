@@ -168,7 +168,12 @@ def test_a_bad_certificate_a_closed_port_and_a_proxy_are_named(hub, monkeypatch)
 
 @pytest.mark.parametrize(
     ("status", "words", "tries"),
-    [(413, "413.*requests of 5 MB", 1), (403, "403 Forbidden", 1), (502, "502.*in a row", 10), (200, "it is no `fedga serve`", 1)],
+    [
+        (413, "413.*requests of 5 MB", 1),
+        (403, "403 Forbidden", 1),
+        (502, "502.*in a row", 10),
+        (200, "it is no `fedga serve`", 1),
+    ],
 )
 def test_an_error_after_login_is_named_and_ends(hub, status, words, tries):
     hub.port.meddle = lambda call: status if call == "pull-messages" else None

@@ -26,6 +26,8 @@ from fedga_secure.runtime.coordinator import log
 from fedga_secure.storage import CHUNK
 
 _MAX_BODY = CHUNK + (1 << 20)
+_BODY = "http.response.body"
+_SLICE = 1 << 18  # bytes sent at once: a connection's TLS buffers keep their largest size
 _HOLD = 10.0  # seconds for which a call for messages waits for one
 _CALLS: dict[str, Any] = {
     "/v1/fleet/activate-node": fleet_pb2.ActivateNodeRequest,
@@ -51,7 +53,11 @@ class Fleet:
         self._link.loop, scope["app"] = asyncio.get_running_loop(), self
         response = await http_error_translator(Request(scope, receive), self._respond)
         response.headers[greeting.VERSION_HEADER] = str(greeting.VERSION)
-        await response(scope, receive, send)
+        status, headers, body = response.status_code, response.raw_headers, response.body
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        for at in range(0, len(body), _SLICE):
+            await send({"type": _BODY, "body": body[at : at + _SLICE], "more_body": True})
+        await send({"type": _BODY})
 
     def close(self) -> None:
         """Let go of the calls that are waiting for a message."""
