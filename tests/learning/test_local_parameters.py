@@ -162,3 +162,17 @@ def test_a_pattern_that_cannot_be_meant_is_refused(local, cause):
     model.body.requires_grad_(False)
     with pytest.raises(fedga.FedGAError, match=cause):
         run(model, training=QUICK.changed(local=local))
+
+
+def test_local_tensors_may_differ_in_shape_from_site_to_site():
+    class Unlike(Federation):
+        def participant(self, name):
+            def build():
+                return vector([0.0], [0.0] * (1 + "abc".index(name)))
+
+            workspace = Workspace(build(), build, self.vaults[name])
+            return Participant(self.identities[name], self.agreement, Counter(1), workspace)
+
+    federation = Unlike(3, strategy="fedavg", training=OWN_COUNT)
+    federation.until()
+    assert federation.participants["c"].outcome.local["1"].tolist() == [3, 3, 3]

@@ -113,3 +113,11 @@ def test_a_rehearsal_changes_nothing():
 def test_a_rehearsal_tries_the_optimiser():
     with pytest.raises(fedga.FedGAError, match=r"site-1, site-2, site-3: .*closure"):
         rehearse(nn.Linear(6, 2), training=fedga.Training(optimizer=torch.optim.LBFGS))
+
+
+def test_a_sparse_buffer_stays_as_it_is_and_a_lazy_one_is_named():
+    model = nn.Linear(6, 2)
+    model.register_buffer("graph", torch.eye(3).to_sparse())
+    assert torch.equal(run(model).model.graph.to_dense(), torch.eye(3))
+    with pytest.raises(fedga.FedGAError, match="calling it on a batch"):
+        run(nn.Sequential(nn.LazyBatchNorm1d(affine=False), nn.Linear(6, 2)))

@@ -253,3 +253,22 @@ def test_structured_targets_reach_the_metric_whole(time, event, batch_size):
         metric=metric,
     )
     assert score.fitness == 80
+
+
+@pytest.mark.parametrize(("outputs", "y"), [(2, Y), (1, X[..., 0])])
+def test_scoring_needs_no_float64_on_the_device(outputs, y):
+    class OnDevice(torch.Tensor):
+        """Like a tensor on MPS."""
+
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            result = super().__torch_function__(function, types, args, kwargs)
+            if function is torch.Tensor.cpu:
+                return torch.tensor(result.tolist())
+            assert not isinstance(result, cls) or result.dtype != torch.float64
+            return result
+
+    model = nn.Linear(6, outputs)
+    expected = Objective().score(model, [(200, (X[0], y[0]))])
+    batch = (X[0].as_subclass(OnDevice), y[0].as_subclass(OnDevice))
+    assert Objective().score(model, [(200, batch)]) == expected

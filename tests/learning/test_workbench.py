@@ -1,5 +1,6 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from torch.nn.utils import prune
 from trials import X, datasets, job, run
 
 import fedga_secure as fedga
+from fedga_secure.protocol.generators import seeded
 from fedga_secure.protocol.workbench import Workbench
 
 
@@ -135,3 +137,19 @@ def test_concurrent_runs_are_reproducible():
     with ThreadPoolExecutor(3) as pool:
         together = pool.map(lambda seed: flat(run(model, seed=seed).model), range(3))
         assert all(map(torch.equal, together, alone))
+
+
+def test_an_accelerators_generator_is_seeded_and_put_back(monkeypatch):
+    """A second CPU generator stands in for the device's."""
+    own, new_generator = torch.Generator().manual_seed(1), torch.Generator
+    backend = SimpleNamespace(
+        get_rng_state=lambda device: own.get_state(),
+        set_rng_state=lambda state, device: own.set_state(state),
+    )
+    monkeypatch.setattr(torch, "get_device_module", lambda device: backend)
+    monkeypatch.setattr(torch, "Generator", lambda device: new_generator())
+    before = own.get_state()
+    with seeded(7, [torch.device("cuda")]):
+        drawn = torch.rand(3, generator=own)
+    assert torch.equal(drawn, torch.rand(3, generator=new_generator().manual_seed(7)))
+    assert torch.equal(own.get_state(), before)
