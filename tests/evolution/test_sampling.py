@@ -7,6 +7,7 @@ import torch
 from support import Federation, Seeker, flat, ok, vector
 
 import fedga_secure as fedga
+from fedga_secure.genome.shelf import Shelf
 
 
 def run(sites, **options):
@@ -114,6 +115,35 @@ def test_a_resumed_run_draws_the_same_groups():
         run(12, out="run", on_round=stop, **options)
     resumed, whole = run(12, out="run", resume=True, **options), run(12, **options)
     assert [r.groups for r in resumed.history] == [r.groups for r in whole.history]
+
+
+def test_sites_that_rest_take_no_room(monkeypatch):
+    offsets, room = set(), Shelf.room
+
+    def noted(*arguments):
+        offsets.add((copy := room(*arguments)).offset)
+        return copy
+
+    def count_blobs(record):
+        blobs.append(len([*Path("run/checkpoint").glob("*.blob")]))
+
+    monkeypatch.setattr(Shelf, "room", noted)
+    blobs = []
+    run(30, per_round=3, rounds=10, out="run", on_round=count_blobs)
+    assert len(offsets) <= 4  # the candidate, and three trained models
+    assert max(blobs) <= 4
+
+
+def test_a_run_that_breaks_off_hands_every_site_the_latest_model():
+    class Broken(Seeker):
+        def train(self, model, round):
+            raise KeyError
+
+    with pytest.raises(fedga.FedGAError, match="failed in every round") as caught:
+        run([Broken(), *(Seeker() for _ in range(11))], per_round=3, rounds=20, out="run")
+    result = caught.value.result
+    assert result.summary.final_round >= len(result.history) - 1 > 3
+    assert [*result.picks.values()] == [result.model] * 12
 
 
 def test_from_the_command_line():

@@ -22,7 +22,7 @@ def chunks(values: Readable, count: int) -> Iterator[Array]:
 
 @dataclass(frozen=True)
 class Copy:
-    """Valid until its label is used again."""
+    """Valid until its label is used again, or if it was lent, for as long as it is held."""
 
     file: "SpooledTemporaryFile[bytes]"
     folder: Path
@@ -68,6 +68,7 @@ class Shelf:
     def __init__(self, folder: Path | None = None) -> None:
         self._folder, self._places = folder or Path(gettempdir()), dict[Hashable, int]()
         self._file = SpooledTemporaryFile(_IN_MEMORY, dir=str(self._folder))  # noqa: SIM115
+        self._returned: list[object] = []  # labels of lent copies that nobody holds any more
         weakref.finalize(self, self._file.close)
 
     def room(self, label: Hashable, model: Flat) -> Copy:
@@ -80,4 +81,11 @@ class Shelf:
         copy = self.room(label, model)
         for _ in copy.filling(chunks(values or model, model.layout.values)):
             pass
+        return copy
+
+    def lend(self, model: Flat) -> Copy:
+        """The model's values, in a place that is used again once the copy is dropped."""
+        label = self._returned.pop() if self._returned else object()
+        copy = self.put(label, model)
+        weakref.finalize(copy, self._returned.append, label)
         return copy

@@ -24,13 +24,22 @@ class LocalSites:
 
     @property
     def blobs(self) -> list[Blob]:
-        return [blob for each in self._participants.values() for blob in each.blobs]
+        """Those of the sites that trained last. Sites that rest need not keep a model each."""
+        sites = self._participants
+        return [blob for name in self._latest() or sites for blob in sites[name].blobs]
 
     def outcomes(self) -> dict[str, Outcome]:
-        """What was delivered, or else the last model that each site verified, the latest first."""
+        """What was delivered, or else the last model that passed its check."""
         delivered = {n: each.outcome for n, each in self._participants.items() if each.outcome}
-        salvaged = [(n, last) for n, each in self._participants.items() if (last := each.salvage())]
-        return delivered or dict(sorted(salvaged, key=lambda pair: -pair[1].bred_in))
+        if delivered or not (latest := self._latest()):
+            return delivered
+        first = next(iter(latest.values()))
+        return latest | {name: first for name in self._participants if name not in latest}
+
+    def _latest(self) -> dict[str, Outcome]:
+        salvaged = {n: last for n, each in self._participants.items() if (last := each.salvage())}
+        newest = max((last.rounds for last in salvaged.values()), default=0)
+        return {name: last for name, last in salvaged.items() if last.rounds == newest}
 
     def local_values(self, run: str, bred_in: int) -> dict[str, Values]:
         sites = self._participants.items()

@@ -88,7 +88,7 @@ class Picker:
             "training_loss": self._training_loss,
             "metrics": {n: rounded(v) for n, v in final.metrics.items() if math.isfinite(v)},
         }
-        weights = self._shelf.put((self._name, "trained"), self.genome)
+        weights = self._shelf.lend(self.genome)
         if not self._first:
             return Trained(report, weights, None)
         with timed(self._seconds, "train"):
