@@ -1,6 +1,7 @@
 """The epsilon that is printed holds, and nothing gives a site its budget back."""
 
 import json
+import logging
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -19,6 +20,8 @@ from fedga_secure.privacy.budget import Budget, default_delta
 from fedga_secure.privacy.learners import PrivateLearner
 from fedga_secure.protocol.site.journal import Journal
 from fedga_secure.protocol.spending import FILE, Receipt
+from fedga_secure.runtime.job import from_datasets
+from fedga_secure.settings.run import Settings
 
 PRIVACY = fedga.Privacy(epsilon=3)
 
@@ -187,12 +190,24 @@ def test_extending_a_finished_run_goes_on_counting():
     train(out="run")
     with pytest.raises(BudgetError, match="already spent"):
         train(out="run", resume=True, rounds=6)
-    with pytest.raises(ConfigError, match="privacy"):
+    with pytest.raises(ConfigError, match="extended only with"):
         train(out="run", resume=True, rounds=6, privacy=None)
     result = train(out="run", resume=True, rounds=6, privacy=fedga.Privacy(epsilon=4))
     spent = receipt("run")["site-1"]
     assert (result.summary.final_round, len(spent.charges)) == (6, 6)
     assert 3.5 < independently(spent.charges, spent.delta) <= 4
+
+
+def test_a_site_is_told_of_its_other_budgets(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("fedga_secure"), "propagate", True)
+    model, journal, terms = nn.Linear(4, 3), Journal(), []
+    for cohort in ("adults", "children"):
+        agreed = Settings(rounds=1, privacy=PRIVACY.changed(cohort=cohort))
+        job = from_datasets(None, agreed, blobs(1)).protected(agreed, model, journal, local=False)
+        job.learner("site-1").train(model, 1)
+        terms.append(agreed.terms())
+    assert "also spent budget on the cohorts 'adults'" in caplog.text
+    assert terms[0] == terms[1]
 
 
 def test_a_model_that_was_trained_in_the_open_is_no_start():

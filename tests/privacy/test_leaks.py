@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,11 +17,15 @@ from torch.utils.data import TensorDataset
 
 import fedga_secure as fedga
 from fedga_secure.config.file import Config
-from fedga_secure.privacy import mechanism, people
+from fedga_secure.errors import BudgetError
+from fedga_secure.privacy import loading, mechanism
 from fedga_secure.protocol.server import auditing
+from fedga_secure.protocol.site.journal import Journal
 from fedga_secure.protocol.site.participant import Participant
 from fedga_secure.protocol.site.uploading import Uploading
+from fedga_secure.runtime.config_job import from_config
 
+BY_PATIENT = ("--group-column", "patient_id")
 FRESH = {"mailbox", "key", "sealed", "offer", "seconds"}  # keys, and times of encryption
 
 
@@ -52,7 +57,7 @@ def overheard(monkeypatch, out, *arguments):
 @pytest.mark.parametrize(("target", "other"), [("ill", "stay"), ("stay", "ill")])
 def test_the_data_leaves_only_through_the_noise(target, other, patients, monkeypatch):
     """Given the same noisy sums, sites with quite other people send the very same."""
-    options = ("--target", target, "--ignore", other, "--epsilon", 3)
+    options = ("--target", target, "--ignore", other, "--epsilon", 3, *BY_PATIENT)
     released, noised = [], mechanism._noised
 
     def recording(*arguments):
@@ -64,7 +69,7 @@ def test_the_data_leaves_only_through_the_noise(target, other, patients, monkeyp
 
     monkeypatch.setattr(mechanism, "_noised", lambda *_: released.pop(0))
     table = patients("others.csv", visits=[3, 1, 1], seed=1, unit=1000)
-    table.write_text(table.read_text().replace("north", "Ann Smith"))
+    table.write_text(table.read_text().replace("north", "Ann Smith").replace(",1\n", ",\n", 50))
     *second, twin = overheard(monkeypatch, "b", "--data", table, *options)
     assert not released
     assert first == second
@@ -79,6 +84,29 @@ def test_without_a_tally_the_threshold_is_not_tuned(fix_chance):
     ok("run", "run.toml", "--epsilon", 3, "--participants", 3, "--rounds", 2, "--out", "run")
     assert json.loads(Path("run/preprocessing.json").read_text())["threshold"] == 0.5
     assert "evaluation" not in Path("run/privacy-spent.json").read_text()
+
+
+def test_a_test_row_that_raises_is_no_answer(patients):
+    Path("fussy.py").write_text(
+        "import sys, torch\n"
+        "class Fussy(torch.nn.Linear):\n"
+        "    def forward(self, x):\n"
+        "        assert not (sys.fussy and x[:, 0].max() > 1)\n"
+        "        return super().forward(x)\n"
+        "def build(inputs, outputs): return Fussy(inputs, outputs)"
+    )
+    data = {"path": patients(), "target": "ill"}
+    config = Config(data=data, model={"factory": "fussy:build"}, privacy={"epsilon": 3})
+    job = from_config(config)
+    with mock.patch("sys.fussy", False, create=True):
+        site = job.protected(config, model := job.build(), Journal(), local=True).learner("site-1")
+        site.train(model, 1)
+    with mock.patch("sys.fussy", True, create=True):
+        tally = site.evaluate(model, [])
+        assert site.evaluate(model, []) == tally
+        model.bias.data += 1
+        with pytest.raises(BudgetError):
+            site.evaluate(model, [])
 
 
 def test_a_site_does_not_say_how_long_its_sample_took(monkeypatch):
@@ -142,7 +170,7 @@ def test_canaries_show_plainly_without_privacy_and_within_the_bound_with_it(fix_
 
 def placed(path):
     data = {"path": path, "target": "ill", "ignore": ["stay"]}
-    loaded = people.load(Config(data=data, participants=3, privacy={"epsilon": 1}))
+    loaded = loading.load(Config(data=data, participants=3, privacy={"epsilon": 1}))
     parts = {(n, "trains"): rows for n, rows in loaded.sites.items()}
     parts |= {(n, "tests"): rows for n, rows in loaded.tests.items()}
     rows = sorted((place, *row) for place, each in parts.items() for row in each.numbers.tolist())
@@ -184,9 +212,9 @@ def test_a_person_with_many_rows_counts_once(patients, monkeypatch):
 
     monkeypatch.setattr(mechanism, "noisy_gradient", gradient)
     monkeypatch.setattr(mechanism, "noisy_counts", counting)
-    table = ("--data", patients(people=150, visits=[1, 30]), "--target", "ill")
+    table = ("--data", patients(people=150, visits=[1, 30]), "--target", "ill", *BY_PATIENT)
     shown = ok("run", *table, "--epsilon", 8, "--participants", 3, "--rounds", 1, "--out", "run")
-    assert "for each person" in shown
+    assert "for each 'patient_id'" in shown
     assert max(sizes) < 60
     assert [*json.loads(Path("run/summary.json").read_text())["samples"].values()] == [40] * 3
 

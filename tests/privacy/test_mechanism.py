@@ -9,11 +9,13 @@ from scipy import stats
 from torch import nn
 from torch.utils.data import TensorDataset
 
+import fedga_secure as fedga
 from fedga_secure.errors import ConfigError
 from fedga_secure.learning.objective import Objective
 from fedga_secure.learning.samples import Samples
 from fedga_secure.privacy import mechanism, vetting
 from fedga_secure.privacy.gradients import PerSample, Source
+from fedga_secure.privacy.isolation import stand_in
 
 X = torch.randn(12, 4, generator=torch.Generator().manual_seed(0))
 Y = (X[:, 0] > 0).long()
@@ -78,6 +80,26 @@ class Branching(Mixing):
         return super().forward(x if x.sum() > 0 else -x)
 
 
+PLACES = ["buffer", "frozen", "trained", "attribute"]
+
+
+class Hoarding(nn.Linear):
+    """Scales by a running maximum, which the trial before round 1 does not exceed."""
+
+    def __init__(self, place):
+        super().__init__(4, 2)
+        top = torch.full((4,), 5.0)
+        if place == "buffer":
+            self.register_buffer("top", top)
+        else:
+            self.top = top if place == "attribute" else nn.Parameter(top, place == "trained")
+
+    def forward(self, x):
+        if x.max() > 5:
+            self.top.data.copy_(torch.maximum(self.top, x.amax(0)))
+        return super().forward(x / self.top)
+
+
 class Augmented(TensorDataset):
     def __getitem__(self, at):
         x, y = super().__getitem__(at)
@@ -89,8 +111,9 @@ def total(model, dataset, rows, fix_chance):
     source = Source(data.take, data.is_tensors)
     vectorised = vetting.try_out(model, objective, source)
     fix_chance()
-    chunks = PerSample(model, objective, source).of(np.array(rows), 5, vectorised)
-    found = mechanism.noisy_gradient(chunks, [*model.parameters()], CLIP, noise=1e-9)
+    chunks = PerSample(model, stand_in(model), objective, source).of(np.array(rows), 5, vectorised)
+    trained = [each for each in model.parameters() if each.requires_grad]
+    found = mechanism.noisy_gradient(chunks, trained, CLIP, noise=1e-9)
     return torch.cat([each.flatten() for each in found])
 
 
@@ -129,7 +152,7 @@ def test_both_ways_give_each_samples_own_gradient():
     source = Source(Samples(TensorDataset(X, Y)).take, is_rowwise=True)
     objective = Objective()
     assert vetting.try_out(model, objective, source)
-    gradients = PerSample(model, objective, source)
+    gradients = PerSample(model, model, objective, source)
     together, alone = gradients.together(np.arange(12)), gradients.alone(np.array([3]))
     nn.functional.cross_entropy(model(X[3:4]), Y[3:4]).backward()
     for parameter, many, one in zip(model.parameters(), together, alone, strict=True):
@@ -137,15 +160,20 @@ def test_both_ways_give_each_samples_own_gradient():
         torch.testing.assert_close(one[0], parameter.grad)
 
 
-def test_a_buffer_never_keeps_a_sample(fix_chance):
-    class Hoarding(nn.Linear):
-        def forward(self, x):
-            if x.max() > 100:  # which the trial before round 1 does not meet
-                self.seen += x[0]
-            return super().forward(x)
-
-    model, x = Hoarding(4, 2), X.clone()
-    model.register_buffer("seen", torch.zeros(4))
+@pytest.mark.parametrize("place", PLACES)
+def test_a_sample_leaves_nothing_in_the_model_or_for_the_next(place, fix_chance):
+    model, x = Hoarding(place), X.clone()
     x[6] = 1000
-    total(model, TensorDataset(x, Y), range(12), fix_chance)
-    assert not model.seen.any()
+    dataset, others = TensorDataset(x, Y), [at for at in range(12) if at != 6]
+    without = total(model, dataset, others, fix_chance)
+    assert (total(model, dataset, range(12), fix_chance) - without).norm() <= CLIP * 1.0001
+    assert model.top.max() == 5
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_nor_does_a_run_or_its_test(place):
+    x = X.clone()
+    x[[1, 6]] = 42.125
+    data, privacy = TensorDataset(x, Y), fedga.Privacy(epsilon=1)
+    result = fedga.train(Hoarding(place), [data] * 3, rounds=2, test=data, privacy=privacy)
+    assert result.model.top.max().item() == pytest.approx(5, abs=0.5)

@@ -1,10 +1,11 @@
 """What the guarantee cannot cover is refused before anything is spent."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
-from support import Federation, Seeker, blobs, cli
+from support import ROOT, Federation, Seeker, blobs, cli
 from torch import nn
 
 import fedga_secure as fedga
@@ -89,6 +90,7 @@ def test_settings_that_need_scores_or_coarse_gradients(options, named):
     ("config", "way_out"),
     [
         ('[data]\ntarget = "age"\nevent = "ill"', "within a fixed time"),
+        ('[data]\ntarget = "ill"\nsplit = "dirichlet"', "give each site its file"),
         ('[data]\ntarget = "ill"\nclass_weights = "balanced"', "leave out data.class_weights"),
         ('[data]\ntarget = "ill"\n[privacy.ranges]\nward = [0, 1]', "'ward', which is no number"),
         ('[data]\ntarget = "ill"\n[privacy.ranges]\nage = [9, 1]', "must be [low, high]"),
@@ -99,7 +101,7 @@ def test_tables(config, way_out, patients):
     assert way_out in cli("run", "run.toml", "--data", patients(), "--epsilon", 3).err
 
 
-@pytest.mark.parametrize("theirs", [None, {"epsilon": 30}, {"epsilon": 3, "cohort": "anew"}])
+@pytest.mark.parametrize("theirs", [None, {"epsilon": 30}, {"epsilon": 3, "delta": 0.001}])
 def test_the_server_cannot_weaken_a_sites_setting(theirs):
     class Private(Seeker):
         is_private = True
@@ -110,3 +112,37 @@ def test_the_server_cannot_weaken_a_sites_setting(theirs):
     answer = federation.participant("a", own).answer(federation.until("invite").asked["a"].packet)
     assert isinstance(answer.error, MismatchError)
     assert "privacy." in str(answer.error)
+
+
+def refusal(text, *options):
+    Path("rows.csv").write_text(text)
+    quick = ("--epsilon", 3, "--rounds", 1, "--scheme", "plain")
+    result = cli("run", "--data", "rows.csv", "--target", "ill", *quick, *options)
+    return result.err if result.code else ""
+
+
+def test_whose_each_row_is_must_be_stated_and_certain(patients):
+    text, by_patient = patients(people=100, visits=3).read_text(), ("--group-column", "patient_id")
+    assert "'patient_id' repeats" in refusal(text)
+    assert not refusal(text, "--group-column", "")
+    assert "must know whose" in refusal(text.replace("P00007", ""), *by_patient)
+    assert "rows at several sites" in refusal(text, *by_patient, "--site-column", "ward")
+
+
+def test_one_cell_cannot_settle_the_decimal_mark():
+    rows = "dose;ill\n" + "".join(f"4.{at + 100};{at % 2}\n" for at in range(200))
+    assert "--decimal" in refusal(rows)
+    assert not refusal(rows, "--decimal", ".")
+    rows = "dose,ill\n" + "".join(f"4.{at + 100},{at % 2}\n" for at in range(200))
+    assert "is not a number" in refusal(rows + '"2,5",1\n')
+
+
+def test_a_few_people_cannot_add_a_class(patients):
+    text = patients(people=200).read_text().replace(",1\n", ",2\n", 6)
+    assert "List the classes" in refusal(text)
+
+
+def test_a_run_of_the_first_release_cannot_become_private():
+    shutil.copytree(ROOT / "tests/samples/stopped", ".", dirs_exist_ok=True)
+    with pytest.raises(ConfigError, match="begun without differential privacy"):
+        train(nn.Linear(4, 3), scheme="ckks", rounds=3, resume=True, keys="vault")

@@ -65,6 +65,11 @@ def build(
     return model
 
 
+def is_shared(tensor: Tensor) -> bool:
+    """By a clone that shares what is frozen. A small one may be state that the model writes to."""
+    return isinstance(tensor, nn.Parameter) and not tensor.requires_grad and tensor.numel() > 2**16
+
+
 def clone(model: nn.Module, *, share_frozen: bool = False) -> nn.Module:
     """A deep copy, also of the tensors that torch refuses to copy that way."""
     if not isinstance(model, nn.Module):
@@ -77,7 +82,7 @@ def clone(model: nn.Module, *, share_frozen: bool = False) -> nn.Module:
             elif isinstance(tensor, Tensor) and (tensor.grad_fn or tensor.layout != torch.strided):
                 ready[id(tensor)] = tensor.detach().clone()  # as weight_norm and prune leave them
     if share_frozen:
-        ready |= {id(p): p for p in model.parameters() if not p.requires_grad}
+        ready |= {id(p): p for p in model.parameters() if is_shared(p)}
     try:
         twin = copy.deepcopy(model, ready)
     except Exception as error:

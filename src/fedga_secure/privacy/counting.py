@@ -7,22 +7,16 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fedga_secure.privacy import mechanism
-from fedga_secure.privacy.budget import Budget
-from fedga_secure.protocol.spending import Use
 from fedga_secure.protocol.tallies import Sums, Tally
 from fedga_secure.recipe import Floats
 
 _BITS = 39
 
 
-def tally(
-    histograms: Sequence[mechanism.Histogram], people: int, budget: Budget, use: Use, amount: float
-) -> Tally:
+def tally(histograms: Sequence[mechanism.Histogram], people: int, noise: float) -> Tally:
     """`people` is the public head count, which travels with the noise's variance."""
-    counts, variance = np.empty(0), 0.0
-    if histograms:
-        noise = budget.spend(use, amount)
-        counts, variance = mechanism.noisy_counts(histograms, noise), noise**2 * len(histograms)
+    counts = mechanism.noisy_counts(histograms, noise) if histograms else np.empty(0)
+    variance = noise**2 * len(histograms)
     numbers = np.clip([people, math.ceil(variance), *counts], 1 - 2**_BITS, 2**_BITS - 1)
     return Tally(numbers.astype(np.int64).tolist(), _BITS)
 

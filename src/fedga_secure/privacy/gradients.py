@@ -21,6 +21,7 @@ from fedga_secure.errors import RangeError
 from fedga_secure.learning import batches
 from fedga_secure.learning.objective import Objective
 from fedga_secure.learning.splits import Indices
+from fedga_secure.privacy.isolation import forgetting
 from fedga_secure.privacy.mechanism import Gradients
 from fedga_secure.protocol.generators import devices_of, seeded
 
@@ -49,12 +50,17 @@ class Source:
 
 
 class PerSample(nn.Module):
-    def __init__(self, model: nn.Module, objective: Objective, source: Source) -> None:
+    """Takes the weights as they are in `model` at each call, and runs a `stand_in` on copies."""
+
+    def __init__(
+        self, model: nn.Module, stand_in: nn.Module, objective: Objective, source: Source
+    ) -> None:
         super().__init__()
         if task := objective.task:  # its check of the targets' values cannot run under vmap
             objective = replace(objective, loss=lambda y, t: task.loss(batches.widened(y), t))
-        self.model, self._objective, self._source = model, objective, source
-        self._weights = {n: p.detach() for n, p in self.named_parameters() if p.requires_grad}
+        self.model, self._objective, self._source = stand_in, objective, source
+        named = model.named_parameters("model")
+        self._weights = {name: each.detach() for name, each in named if each.requires_grad}
         self._devices, self._has_warned = devices_of(model), False
 
     def forward(self, batch: Any) -> Tensor:
@@ -72,7 +78,7 @@ class PerSample(nn.Module):
         while waiting:
             part = waiting.pop()
             try:
-                with seeded(seed, self._devices):
+                with seeded(seed, self._devices), forgetting(self.model):
                     gradients = compute(part)
                 if not math.isfinite(sum(each.sum() for each in gradients)):
                     raise RangeError("its gradient is not finite")
@@ -85,19 +91,18 @@ class PerSample(nn.Module):
                 yield gradients
 
     def together(self, rows: Indices) -> Gradients:
+        weights = {name: each.clone() for name, each in self._weights.items()}
         each = vmap(grad(self._loss), (None, 0), randomness="same")
-        return list(each(self._weights, self._source.stacked(rows)).values())
+        return list(each(weights, self._source.stacked(rows)).values())
 
     def alone(self, rows: Indices) -> Gradients:
-        weights = {name: each.detach().requires_grad_() for name, each in self._weights.items()}
+        weights = {name: each.clone().requires_grad_() for name, each in self._weights.items()}
         loss = self._loss(weights, self._source.alone(*rows))
         found = torch.autograd.grad(loss, [*weights.values()], materialize_grads=True)
         return [each.to_dense()[None] for each in found]
 
     def _loss(self, weights: dict[str, Tensor], batch: Any) -> Tensor:
-        """On copies of the buffers, which would otherwise carry the sample out without noise."""
-        buffers = {name: each.clone() for name, each in self.named_buffers()}
-        loss: Tensor = functional_call(self, (weights, buffers), (batch,))
+        loss: Tensor = functional_call(self, weights, (batch,))
         return loss
 
     def _warn_once(self, error: Exception) -> None:

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -11,19 +12,23 @@ from torch import nn
 from fedga_secure.config.file import Config
 from fedga_secure.data.evidence import Predictor, beside_truth, task_of
 from fedga_secure.data.preprocessing import Preprocessing
+from fedga_secure.data.rows import Rows
 from fedga_secure.data.site import RowLearner
+from fedga_secure.evaluation.predictions import Predictions
 from fedga_secure.evaluation.results import Results, Task
 from fedga_secure.learning.descent import Descent
 from fedga_secure.learning.objective import Objective
 from fedga_secure.learning.splits import Indices
-from fedga_secure.privacy import counting, defaults, mechanism, scoring, vetting
+from fedga_secure.privacy import counting, defaults, isolation, mechanism, scoring, vetting
 from fedga_secure.privacy.budget import Budget
 from fedga_secure.privacy.gradients import PerSample, Source
 from fedga_secure.privacy.people import Part, People
 from fedga_secure.privacy.scaling import Survey
+from fedga_secure.protocol.generators import devices_of, seeded
 from fedga_secure.protocol.learner import Score
 from fedga_secure.protocol.spending import Spending
 from fedga_secure.protocol.tallies import Sums, Tally
+from fedga_secure.schemes import streams
 from fedga_secure.settings.run import Settings
 
 _USELESS = 0.02  # of what a round would get from a whole budget
@@ -35,6 +40,7 @@ class PrivateLearner:
     """Trains by DP-SGD, and scores nothing."""
 
     is_private = True
+    unit = "row"  # or the column that says whose each row is
 
     def __init__(
         self,
@@ -71,9 +77,9 @@ class PrivateLearner:
         amount = self.budget.left / max(1, self._rounds - round + 1)
         noise = self.budget.spend("training", amount, rate, steps)
 
-        weights = [each for each in model.parameters() if each.requires_grad]
+        weights = _trained(model)
         descent = Descent(model, training, training.lr_factor(round, self._rounds))
-        gradients = PerSample(model, self._objective, self._source)
+        gradients = PerSample(model, isolation.stand_in(model), self._objective, self._source)
         for _ in range(steps):
             rows = self._people.one_row_each(mechanism.poisson_sample(len(self._people), rate))
             chunks = gradients.of(rows, 2 * size, self._vectorised)
@@ -89,7 +95,7 @@ class PrivateLearner:
     def spending(self) -> Spending:
         budget = self.budget
         return Spending(
-            epsilon=budget.spent, delta=budget.delta, unit="row", charges=budget.charges
+            epsilon=budget.spent, delta=budget.delta, unit=self.unit, charges=budget.charges
         )
 
 
@@ -125,7 +131,8 @@ class PrivateRowLearner(PrivateLearner):
         target = config.data.target or "y"
         self._survey = Survey(rows, self._design.columns, target, config.privacy.ranges)
         self._use(Preprocessing.from_totals(config, self._design, self._survey.blank()))
-        self._evaluation: Tally | None = None
+        self._evaluations: dict[bytes, Tally] = {}  # by the model
+        self.unit = "row" if rows.groups is None else repr(config.data.group_column)
 
     @property
     def is_prepared(self) -> bool:
@@ -152,21 +159,17 @@ class PrivateRowLearner(PrivateLearner):
         """Asked again, it says the same. Test rows from elsewhere may be people who trained."""
         if pooled or not isinstance(test := self._own.test, Part):
             return None
-        if not self._evaluation:
+        asked = streams.digest(*(each.detach().cpu().numpy().tobytes() for each in _trained(model)))
+        if asked not in self._evaluations:
+            if self._evaluations:
+                raise self.budget.exhausted()
+            noise = self.budget.spend("evaluation", self.budget.left_for_evaluation)
             rows = test.take(People(len(test), test.groups).one_row_each())
-            predict, scaling = Predictor(self._scaling, model), self._scaling
-            # A user's model may mix the rows of a batch.
-            count = max(1, len(rows)) if scaling.model.factory else 1
-            parts = np.array_split(np.arange(len(rows)), count)
-            predicted = [predict(rows.take(part)).predicted for part in parts]
-            task = task_of(scaling, self._config.model.threshold)
-            bands = scoring.bands_for(scaling.rows or 0, self._privacy.epsilon)
-            found = scoring.histograms(task, beside_truth(rows, np.concatenate(predicted)), bands)
-            amount = self.budget.left_for_evaluation
-            self._evaluation = counting.tally(
-                found, test.expected, self.budget, "evaluation", amount
-            )
-        return self._evaluation
+            task = task_of(self._scaling, self._config.model.threshold)
+            bands = scoring.bands_for(self._scaling.rows or 0, self._privacy.epsilon)
+            found = scoring.histograms(task, self._predictions(model, rows), bands)
+            self._evaluations[asked] = counting.tally(found, test.expected, noise)
+        return self._evaluations[asked]
 
     def conclude(self, sums: Sums) -> Results:
         task = task_of(self._scaling, self._config.model.threshold)
@@ -174,9 +177,18 @@ class PrivateRowLearner(PrivateLearner):
         self._scaling.threshold = found.threshold or self._scaling.threshold
         return found
 
-    def spending(self) -> Spending:
-        unit = "row" if self._own.rows.groups is None else "person"
-        return super().spending().model_copy(update={"unit": unit})
+    def _predictions(self, model: nn.Module, rows: Rows) -> Predictions:
+        """A user's model may mix the rows of a batch, or raise on one, which is then left out."""
+        predict = Predictor(self._scaling, stand_in := isolation.stand_in(model))
+        if not self._scaling.model.factory:
+            return predict(rows)
+        kept, predicted = [], [predict(rows.take(np.arange(0))).predicted]
+        for at in range(len(rows)):
+            with suppress(Exception), isolation.forgetting(stand_in), seeded(0, devices_of(model)):
+                (one,) = predict(rows.take(np.array([at]))).predicted
+                predicted.append(one.reshape(1, *predicted[0].shape[1:]))
+                kept.append(at)
+        return beside_truth(rows.take(np.array(kept, np.intp)), np.concatenate(predicted))
 
     def _use(self, scaling: Preprocessing) -> None:
         self._scaling, self._targets = scaling, scaling.targets(self._own.rows)
@@ -187,3 +199,7 @@ class PrivateRowLearner(PrivateLearner):
 
     def _batch(self, at: Indices) -> list[torch.Tensor]:
         return [*self._scaling.inputs(self._own.rows, at), self._targets[at]]
+
+
+def _trained(model: nn.Module) -> list[nn.Parameter]:
+    return [each for each in model.parameters() if each.requires_grad]

@@ -1,7 +1,7 @@
 """Putting the sites of one process under differential privacy, and accounting for it afterwards."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from pathlib import Path
 
 from torch import nn
@@ -17,7 +17,7 @@ from fedga_secure.privacy.learners import OwnRows, PrivateLearner, PrivateRowLea
 from fedga_secure.privacy.people import People
 from fedga_secure.protocol.learner import Learner
 from fedga_secure.protocol.site.journal import Journal
-from fedga_secure.protocol.spending import FILE, Charge, Receipt
+from fedga_secure.protocol.spending import FILE, JOURNAL, Charge, Receipt
 from fedga_secure.protocol.tallies import Sums
 from fedga_secure.records import parse
 from fedga_secure.settings.run import Settings
@@ -52,8 +52,8 @@ class Protection:
             budget.inherit(inherited)
             self.learners[name] = private = _private(learner, settings, budget)
             private.rehearse(model)
-            if budget.charges and not local:
-                log.info("This site has spent epsilon %g of %g.", budget.spent, budget.epsilon)
+            if not local:
+                _warn_of_earlier_runs(budget, journal.charges.keys() - {account})
 
     def check_budgets(self) -> None:
         """For a new run. One that is resumed may have only its delivery left."""
@@ -88,11 +88,6 @@ def _faults(
             f"{earlier} was trained without differential privacy, which nothing can add later. "
             "Start afresh; or if its data was public, load its weights into your own model"
         )
-    stored = (
-        each for each in learners.values() if isinstance(each, OwnRows) and each.preprocessing
-    )
-    if not earlier and any(stored):
-        yield "the run was begun without differential privacy; start afresh"
     if isinstance(settings, Config) and settings.data.event:
         yield (
             "Cox's loss compares people, so nobody has a gradient of their own. Predict instead "
@@ -102,9 +97,24 @@ def _faults(
         yield "clipping would undo class weights; leave out data.class_weights"
 
 
+def _warn_of_earlier_runs(budget: Budget, other_cohorts: Set[str]) -> None:
+    """A config often comes from the coordinator, and its epsilon or cohort may be new."""
+    if budget.charges:
+        spent = f"epsilon {budget.spent:g}, and these settings allow {budget.epsilon:g} in all"
+        log.warning("This site has already spent %s.", spent)
+    if other_cohorts:
+        log.warning(
+            "This site has also spent budget on the cohorts %s. That is not counted here, "
+            "so they must be other people.",
+            ", ".join(map(repr, sorted(other_cohorts))),
+        )
+
+
 def _charges_of(run: Path | None) -> list[list[Charge]]:
     if not run:
         return []
+    if (run / JOURNAL).exists():  # it may have gone on after its model was stored
+        return [*Journal(run / JOURNAL).charges.values()]
     receipt = parse(Receipt, read_file(run / FILE, "the privacy spent", 256 << 20), str(run / FILE))
     return [each.charges for each in receipt.sites.values()]
 

@@ -130,11 +130,12 @@ class Survey:
         people, rows = self._rows.expected, self._rows
         wanted = budget.price_of(_WANTED_NOISE * people / math.sqrt(max(1, len(self._counted))))
         amount = np.clip(wanted, _LEAST_SHARE * budget.left, _MOST_SHARE * budget.left)
+        noise = budget.spend("statistics", amount / 2 ** len(pooled)) if cuts else 0
         columns = self._columns(rows.take(People(len(rows), rows.groups).one_row_each()))
         histograms = [
             (edges[:, 1:].size, _cells(edges, columns[at]), 1.0) for at, edges in cuts.items()
         ]
-        return counting.tally(histograms, people, budget, "statistics", amount / 2 ** len(pooled))
+        return counting.tally(histograms, people, noise)
 
     def totals(self, pooled: Sequence[Sums]) -> tuple[Totals, list[str]]:
         """Also the columns that the noise hid."""

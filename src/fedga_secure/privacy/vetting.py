@@ -8,8 +8,9 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedga_secure.errors import ConfigError
-from fedga_secure.learning import models, rehearsal
+from fedga_secure.learning import rehearsal
 from fedga_secure.learning.objective import Objective
+from fedga_secure.privacy import isolation
 from fedga_secure.privacy.gradients import PerSample, Source
 from fedga_secure.protocol import modes
 from fedga_secure.protocol.generators import devices_of, seeded
@@ -34,12 +35,12 @@ def faults(model: nn.Module) -> Iterator[str]:
 
 def try_out(model: nn.Module, objective: Objective, source: Source) -> bool:
     """Whether the model runs under vmap. Raises if it cannot be trained sample by sample."""
-    stand_in = models.clone(model, share_frozen=True)
+    stand_in = isolation.stand_in(model)
     training = modes.training(stand_in, modes.resting_layers(stand_in))
     with seeded(0, devices_of(model)), training, torch.enable_grad():
         try:
             objective.step(stand_in, source.alone(0))
-            gradients = PerSample(stand_in, objective, source)
+            gradients = PerSample(model, stand_in, objective, source)
             gradients.alone(np.array([0]))
         except Exception as error:
             cause = rehearsal.describe(error)
@@ -48,8 +49,8 @@ def try_out(model: nn.Module, objective: Objective, source: Source) -> bool:
             ) from error
         if changed := _changed(model, stand_in):
             raise ConfigError(
-                f"the forward pass changes {changed!r}, which would carry the data out without "
-                "noise; make it a parameter that gradients train, or keep it fixed"
+                f"the forward pass changes {changed!r}, which privacy would have to undo after "
+                "every sample; make it a parameter that gradients train, or keep it fixed"
             )
         try:
             gradients.together(np.array([0, 0]))

@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field
 from fedga_secure.records import Record
 
 FILE = "privacy-spent.json"
+JOURNAL = "privacy.journal"  # of a local run; unlike the checkpoint, it outlasts the run
 Use = Literal["statistics", "training", "evaluation"]
 
 
@@ -25,7 +26,7 @@ class Charge(Record):
 class Spending(Record):
     epsilon: float  # rounded up
     delta: float
-    unit: Literal["row", "person"]
+    unit: str  # "row", or the quoted name of the column that says whose each row is
     charges: list[Charge] = Field(repr=False)
 
 

@@ -25,6 +25,7 @@ class Guarantee(Record):
     epsilon: float | None = None  # the most that any of `sites` has spent, earlier runs included
     delta: float | None = None
     unit: str = "row or person"
+    is_local: bool = False  # so the budget is that of its folder
     sites: dict[str, float] = Field(default_factory=dict, repr=False)
     results: Results | None = Field(None, repr=False)  # of all sites, from noisy counts
 
@@ -32,11 +33,12 @@ class Guarantee(Record):
     def agreed(cls, privacy: Privacy | None) -> Self | None:
         return cls(budget=privacy.epsilon, delta=privacy.delta) if privacy else None
 
-    def as_spent(self, sites: Mapping[str, Spending], results: Results | None) -> Self:
+    def as_spent(self, sites: Mapping[str, Spending], results: Results | None, local: bool) -> Self:
         found = {
             "epsilon": max(each.epsilon for each in sites.values()),
             "delta": max(each.delta for each in sites.values()),
-            "unit": "row" if any(each.unit == "row" for each in sites.values()) else "person",
+            "unit": " or ".join(sorted({each.unit for each in sites.values()})),
+            "is_local": local,
             "sites": {name: each.epsilon for name, each in sites.items()},
             "results": results,
         }
@@ -55,7 +57,11 @@ class Guarantee(Record):
             f"{name} {units.metric(name, each.value)} (95%: {units.limits(name, each)})"
             for name, each in estimates.items()
         ]
-        facts = [("Privacy", self.in_brief()), ("Private test figures", "\n".join(noisy))]
+        alone = "\nA run in another folder has its own budget; publishing both costs both"
+        facts = [
+            ("Privacy", self.in_brief() + alone * self.is_local),
+            ("Private test figures", "\n".join(noisy)),
+        ]
         return [(name, text) for name, text in facts if text]
 
     def amend(self, statement: Mapping[str, str]) -> dict[str, str]:
@@ -64,11 +70,14 @@ class Guarantee(Record):
     def _promise(self) -> str:
         return (
             f"Everything that left a site was differentially private: {self.in_brief()}. So the "
-            f"model and all messages would have been nearly as likely had any one {self.unit}'s "
-            "data been blank, even if the server and all other sites cheated together. Taken as "
-            "public: who took part, each site's head count, the initial model, and the settings, "
-            "with the columns' names and kinds, the classes, and any listed categories or ranges. "
-            "Not covered: how long a site took to answer; other uses of the same data, among them "
-            "local runs that this one did not start from; and the exact test figures, notes and "
-            "file hashes that a holder of data keeps in its own report and record."
+            f"model and all messages would have been nearly as likely had any one {self.unit} "
+            "added nothing but its place in the head count, even if the server and all other sites "
+            "cheated together. For someone with rows at several sites, the epsilons add. Taken as "
+            "public: who took part, each site's head count, which site has whom, the initial "
+            "model, how the files are written, and the settings, with the columns' names and "
+            "kinds, the classes, and any listed categories or ranges. Any model, loss or dataset "
+            "code of the users' own is trusted. Not covered: how long a site took to answer; other "
+            "uses of the same data, among them local runs that this one did not start from; and "
+            "the exact test figures, notes and file hashes that a holder of data keeps in its own "
+            "report, history and record."
         )

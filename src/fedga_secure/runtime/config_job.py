@@ -64,9 +64,9 @@ def from_config(
 
 def _private_parts() -> tuple[Callable[[Config], sources.Loaded], type[RowLearner]]:
     require("opacus", "privacy", "Differential privacy")
-    from fedga_secure.privacy import learners, people
+    from fedga_secure.privacy import learners, loading
 
-    return people.load, learners.OwnRows
+    return loading.load, learners.OwnRows
 
 
 def _from_factories(config: Config, factory: str, site: str | None, start_from: Path | None) -> Job:

@@ -53,6 +53,10 @@ class Job:
         """The one that the protocol may ask."""
         return (self.protection or self).learners[name]
 
+    def for_testing(self, model: nn.Module) -> nn.Module:
+        """Test rows must leave no trace in a private model."""
+        return models.clone(model, share_frozen=True) if self.protection else model
+
     def starting_from(self, run: str | Path | None) -> Self:
         """The same job, with an earlier run's model as its initial one."""
         if run is None:

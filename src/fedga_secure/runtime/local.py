@@ -22,6 +22,7 @@ from fedga_secure.keys.roster import Roster
 from fedga_secure.keys.run_key import Vault
 from fedga_secure.learning import models
 from fedga_secure.legacy.run_key import OldSecrets
+from fedga_secure.protocol import spending
 from fedga_secure.protocol.agreement import Agreement
 from fedga_secure.protocol.records import RoundRecord
 from fedga_secure.protocol.server.run import Server
@@ -40,7 +41,6 @@ from fedga_secure.runtime.local_sites import LocalSites
 from fedga_secure.settings.run import Settings
 from fedga_secure.storage import sweep, write_file
 
-BUDGETS = "privacy.journal"  # unlike the checkpoint, it outlasts the run
 _SPOOL_FROM = 2_000_000  # values in a round's uploads, above which they go to disk
 
 
@@ -100,7 +100,7 @@ class LocalRun:
         with ExitStack() as stack:
             place = self._place(stack, output)
             journal = Journal(
-                output.folder / BUDGETS if output and self._settings.privacy else None
+                output.folder / spending.JOURNAL if output and self._settings.privacy else None
             )
             job = self._job.protected(self._settings, model, journal, local=True)
             if job.protection and not place.state:
@@ -221,7 +221,7 @@ class _Session:
         genome = Genome(personalise(self.workspace.model, local), workspace=True, local=local)
         opener = Opener(run, secrets, self.server.agreement.settings, genome.layout)
         opener.candidates([family], [model.blob])[0].load(genome)
-        return self.job.measure(self.workspace.model)
+        return self.job.measure(self.job.for_testing(self.workspace.model))
 
     def _mean_of(self, local: Mapping[str, Values]) -> Values:
         """What stands in for local parameters in the global model."""

@@ -38,16 +38,17 @@ def add_results(
 
     `own` are the sites' models, where local parameters make them differ from `model`.
     """
-    sums, noisy = outcome.evaluation, None
+    sums, noisy, model = outcome.evaluation, None, job.for_testing(model)
+    own = {name: job.for_testing(each) for name, each in (own or {}).items()}
     if job.protection and summary.guarantee:
         sums, noisy = (), job.protection.conclude(sums)
-        summary.guarantee = summary.guarantee.as_spent(job.protection.receipt().sites, noisy)
+        summary.guarantee = summary.guarantee.as_spent(job.protection.receipt().sites, noisy, local)
         summary.privacy = summary.guarantee.amend(summary.privacy)
     if not isinstance(job, RowJob):
         summary.metrics = {n: v for n, v in job.measure(model).items() if math.isfinite(v)}
         return
     with modes.evaluating(model):
-        findings = job.findings(model, sums, outcome.evaluators, local=local, own=own or {})
+        findings = job.findings(model, sums, outcome.evaluators, local=local, own=own)
     if noisy:
         findings.threshold_chosen = noisy.threshold not in (EVEN, job.scaling.model.threshold)
         if not local:

@@ -12,7 +12,8 @@ class Privacy(Section):
     delta: float | None = Field(None, ge=1e-15, le=0.01)  # left out, well under 1 / people
     clip: float | None = Field(None, gt=0)  # the length of one person's gradient
     ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)  # public, by column
-    cohort: str = Field("", max_length=64)  # a site has one budget for each
+    # A site has one budget for each. It is the site's own business, and no term of the run.
+    cohort: str = Field("", max_length=64, exclude=True)
 
     @model_validator(mode="after")
     def _ranges_rise(self) -> Self:

@@ -62,6 +62,8 @@ class Participant:
             raise DataError(f"{identity.name} has {learner.samples} samples to train on")
         if agreement.settings.privacy and not getattr(learner, "is_private", False):
             raise ConfigError("the settings promise privacy, and this learner gives none")
+        if agreement.settings.privacy and workspace.old_key:
+            raise ConfigError("the run was begun without differential privacy; start afresh")
         self._identity, self._agreement, self._workspace = identity, agreement, workspace
         self._learner, self._samples = learner, int(learner.samples)
         self.journal = journal = journal or Journal()
