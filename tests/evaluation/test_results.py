@@ -300,7 +300,15 @@ def test_each_step_of_a_curve_holds_several_people():
     results = judge_alone(task, Evidence(rows))
     steps = np.diff(results.roc["yes"], axis=0) @ np.bincount(rows.truth)
     assert steps.round().tolist() == [5] * 10
-    assert [point.rows for point in results.points] == [10] * 5
+    assert min(point.rows for point in results.points) == 10
+
+
+def test_a_rare_outcomes_calibration_has_points_away_from_zero():
+    task, rows = drawn("2% positive, 2,000 people", 5000)
+    together = by_tallies(task, [Evidence(part) for part in shared_out(rows)])[0]
+    for results in (together, judge_alone(task, Evidence(rows))):
+        assert sum(point.predicted > 0.05 for point in results.points) >= 3
+        assert sum(point.rows for point in results.points) == 5000
 
 
 def chosen(offset, slope, positive="yes"):

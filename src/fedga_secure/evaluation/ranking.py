@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from fedga_secure.evaluation.bands import CELLS, Bands, own_bands, pooled_bands, runs
 from fedga_secure.evaluation.intervals import bounded, wilson
@@ -32,12 +32,12 @@ def log_odds(chances: Floats) -> Floats:
 def bands_of(chances: Floats, people: People, alone: bool, cells: int = CELLS) -> Summing[Bands]:
     """Exact for a party that is `alone`. Otherwise scores in one cell of the grid count as tied."""
     if alone:
-        return own_bands(chances, people)
+        return own_bands(logit(chances), people)
     return (yield from pooled_bands(log_odds(chances), people, FEWEST, alone=False, cells=cells))
 
 
 def ranking(bands: Bands, chances: Floats, cases: Flags, people: People) -> Summing[Ranking]:
-    points = runs(bands.people, FEWEST_IN_A_POINT, _MOST_POINTS)
+    points = _points(bands)
     expected = np.rint(np.add.reduceat(bands.total(chances), points) * _CERTAIN).astype(np.int64)
     yes, no, expected = yield [bands.count(cases), bands.count(~cases), expected]
     calibration = _calibration(points, bands, yes, no, expected / _CERTAIN)
@@ -56,7 +56,7 @@ def _areas(
 
     # DeLong's variance, by person as in Obuchowski (1997).
     beats, beaten_by = 1 - (_above(no) + no / 2) / negatives, (_above(yes) + yes / 2) / positives
-    by_band = yes @ beats / positives
+    by_band = float(yes @ beats) / positives
     influence = people.totals(
         np.where(
             cases, (beats[band] - by_band) / positives, (beaten_by[band] - by_band) / negatives
@@ -69,7 +69,7 @@ def _areas(
     with_case, without = positives**2 / yes_squares, negatives**2 / no_squares  # people (Kish)
     auroc = min(1, max(0, (half_ranks - positives**2) / (2 * positives * negatives)))
     # What the bands alone do not explain of the AUROC is the order within them.
-    within = (auroc - by_band) * positives * negatives / max(1, yes @ no / 2)
+    within = (auroc - by_band) * positives * negatives / max(1, float(yes @ no) / 2)
     precision = _precision(yes, no, bands, cases, min(1, max(0, within)))
     ((precisions,),) = yield [precision.sum(keepdims=True)]
 
@@ -115,6 +115,19 @@ def _roc(people: Floats, yes: Floats, no: Floats) -> list[tuple[float, float]]:
         return []
     x, y = (np.cumsum(np.add.reduceat(each, starts)[::-1]) / each.sum() for each in (no, yes))
     return [(0, 0), *zip(x.tolist(), y.tolist(), strict=True)]
+
+
+def _points(bands: Bands) -> NDArray[np.intp]:
+    """The first band of each calibration point.
+
+    Half of the points go by people, and half by expected cases of the rarer outcome. By people
+    alone, a rare outcome's would nearly all lie at zero.
+    """
+    chances = expit(bands.starts).clip(1e-9, 1 - 1e-9)
+    expected = min(bands.people * chances, bands.people * (1 - chances), key=np.sum)
+    parts = runs(bands.people, FEWEST_IN_A_POINT, _MOST_STEPS)
+    weights = np.add.reduceat(bands.people / bands.people.sum() + expected / expected.sum(), parts)
+    return parts[runs(weights, 1 / _MOST_POINTS, _MOST_POINTS)]
 
 
 def _calibration(
