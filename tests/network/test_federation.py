@@ -94,6 +94,16 @@ def test_what_was_tried_in_python_deploys_unchanged(parties):
     assert [point.step for point in curve] == [1, 2, 3]
 
 
+def test_the_python_in_the_docs_runs(parties):
+    page = (ROOT / "docs/deployment.md").read_text()
+    server, site = re.findall(r"```py\n(.*?)```", page, re.DOTALL)
+    parties.agree("abc", settings="", parts="").call("hub", exec, server, {})
+    for name in parties.sites:
+        parties.call(name, exec, site.replace("north", name), {})
+    parties.finish()
+    assert len(history("runs/hub")) == 5
+
+
 def test_a_site_with_other_settings_is_told_and_its_folder_is_left_alone(parties):
     parties.agree("abc", 'scheme = "plain"')
     Path("a/spool").mkdir(parents=True), Path("a/spool/mine.blob").write_text("mine")
