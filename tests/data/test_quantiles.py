@@ -95,7 +95,9 @@ def test_too_few_people_leave_no_figures():
         pool(values, groups, Schema(task="regression", numbers=("x",)))
 
 
-@pytest.mark.parametrize("codes", [[999] * 8, [-99] * 30, [888, 999, -999] * 6, [1e9]])
+@pytest.mark.parametrize(
+    "codes", [[999] * 8, [-99] * 30, [888, 999, -999] * 6, [1e9], [-9] * 8, [-1, 99] * 6]
+)
 def test_wild_codes_are_left_out_of_the_scale(codes):
     clean = np.random.default_rng(0).normal(27, 4, 110).round(1)
     scale = scale_of([*clean, *codes])

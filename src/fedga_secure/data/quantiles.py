@@ -6,7 +6,7 @@ most extreme people left out. So it says nothing of one person's value that othe
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Self
@@ -20,6 +20,7 @@ CROWD = 5  # the fewest people behind any figure
 FEWEST = CROWD + 2  # a crowd, and an extreme person on either side
 QUANTILES = 256
 _MOST_CODES = 3  # at either end of a column
+_MANY_CELLS = 8
 _MAGNITUDES = 4.0 ** np.arange(-27, 35)
 _GRID: Floats = np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES])
 BITS = 15  # of every number that a site sends
@@ -37,6 +38,8 @@ class Histogram:
     highs: Floats
     counts: Counts
     focus: float | None = None  # about the middle of a cell that held nearly everyone
+    floor: float | None = None  # a crowd's codes lie beyond these
+    ceiling: float | None = None
 
     @classmethod
     def unknown(cls) -> Self:
@@ -76,18 +79,29 @@ class Histogram:
         return type(self)(lows[order], highs[order], counts[order], focus)
 
     def without_codes(self) -> Self:
-        """Without the few cells at either end that a wide gap sets apart, as it does 999."""
+        """Without the few cells at either end that a gap sets apart, as it does 999 or -9."""
         for below, above in product(range(_MOST_CODES, -1, -1), repeat=2):
-            first, last = below, len(self.counts) - 1 - above
-            inner = slice(first, last + 1)
-            if last <= first or self.counts[inner].sum() < self.counts.sum() / 3:
+            first, stop = below, len(self.counts) - above
+            inner = type(self)(
+                self.lows[first:stop], self.highs[first:stop], self.counts[first:stop]
+            )
+            if stop - first < 2 or inner.counts.sum() < self.counts.sum() / 3:
                 continue
-            reach = wild_beyond(self.highs[last] - self.lows[first], last - first + 1)
-            apart_below = not below or self.lows[first] - self.highs[first - 1] > reach
-            apart_above = not above or self.lows[last + 1] - self.highs[last] > reach
-            if apart_below and apart_above:
-                return type(self)(self.lows[inner], self.highs[inner], self.counts[inner])
+            under, over = self.counts[:first].sum(), self.counts[stop:].sum()
+            gap_under = inner.lows[0] - self.highs[first - 1] if below else np.inf
+            gap_over = self.lows[stop] - inner.highs[-1] if above else np.inf
+            if inner._is_apart(gap_under, under) and inner._is_apart(gap_over, over):
+                low, high = inner.lows[0] - gap_under, inner.highs[-1] + gap_over
+                floor = _roundest(low, low + gap_under / 4) if under >= CROWD else None
+                ceiling = _roundest(high - gap_over / 4, high) if over >= CROWD else None
+                return replace(inner, floor=floor, ceiling=ceiling)
         return self
+
+    def _is_apart(self, gap: float, people: int) -> bool:
+        """Beside a measure of many values, a narrower gap will do for a small crowd."""
+        span, cells = self.highs[-1] - self.lows[0], len(self.counts)
+        is_like_code = cells >= _MANY_CELLS and CROWD <= people <= self.counts.sum() / 5
+        return bool(gap > (0.7 * span if is_like_code else wild_beyond(span, cells)))
 
     def quantiles(self) -> Floats:
         """Evenly spaced in rank; none if there are too few people."""

@@ -26,6 +26,8 @@ class Scale(Record):
     median: float | None = None
     edges: tuple[float, ...] = ()  # distinct quantiles
     span: float = Field(0.0, ge=0)  # of all but the most extreme values
+    floor: float | None = None  # codes such as -9 lie below
+    ceiling: float | None = None  # and codes such as 999 above
 
     @classmethod
     def of(cls, histogram: Histogram) -> Self:
@@ -45,6 +47,8 @@ class Scale(Record):
             median=float(edges[np.abs(edges - np.median(quantiles)).argmin()]),
             edges=tuple(edges.tolist()),
             span=max(float(np.ptp(edges)), rough),
+            floor=histogram.floor,
+            ceiling=histogram.ceiling,
         )
 
     @property
@@ -57,7 +61,8 @@ class Scale(Record):
         if not (self.span and self.edges):
             return -np.inf, np.inf
         reach = wild_beyond(self.span, len(self.edges))
-        return self.edges[0] - reach, self.edges[-1] + reach
+        low = self.edges[0] - reach if self.floor is None else self.floor
+        return low, self.edges[-1] + reach if self.ceiling is None else self.ceiling
 
     def ranks(self, values: Floats) -> Floats:
         """From 0 at the first edge to 1 at the last."""
@@ -67,7 +72,9 @@ class Scale(Record):
     def is_far(self, values: Floats) -> NDArray[np.bool_]:
         edges = self.edges or (self.mean,)
         reach = np.maximum(edges[0] - values, values - edges[-1])
-        return (reach > self.span) & (np.abs(values - self.mean) > _FAR * self.unit)
+        low, high = self.tame
+        is_far = (reach > self.span) & (np.abs(values - self.mean) > _FAR * self.unit)
+        return is_far | (values < low) | (values > high)
 
     def mismatch(self, own: Floats) -> str | None:
         """How one site's values are at odds with everyone's, if they are."""
