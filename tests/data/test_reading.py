@@ -160,6 +160,12 @@ def test_typed_cells_keep_their_value_beside_decimal_commas():
     assert "'tags' is left out" in notes[0]
 
 
+def test_an_ambiguous_text_among_typed_numbers_is_refused():
+    rows = zip(cycled([4.031, "2.949"]), cycled(["0,5", "12,25"]), LABELS, strict=True)
+    with pytest.raises(DataError, match=r"row 3, column 'dose'.*two ways"):
+        load(workbook([["dose", "text", "y"], *rows]))
+
+
 def test_merged_cells_nameless_columns_and_formulas():
     rows = table([10, None, None, 20])
     _, read_rows, _ = load(workbook(rows, ["B2:B4"]))

@@ -123,6 +123,8 @@ def _has_row_names(header: list[str], rows: list[Row], separator: str) -> bool:
 def _starts_with_units(rows: list[Row]) -> bool:
     if len(rows) < 2 or any(map(cells.is_number, rows[0])):
         return False
+    if {fold(cell) for cell in rows[0]} <= {"", *cells.DASHES}:  # no column has a unit
+        return True
     above_numbers = (
         fold(cell).strip("[()]")
         for at, cell in enumerate(rows[0])

@@ -29,7 +29,9 @@ class Quantities(NamedTuple):
 
 
 def numbers(column: Column) -> Quantities:
-    usual = column.table.decimal_mark
+    # Among typed numbers, other columns' texts do not show how a stray text is meant.
+    is_typed = float in set(map(type, column.cells))
+    usual = column.table.spelling.decimal if is_typed else column.table.decimal_mark
     readings = {usual: _parse(column, usual)} if usual else {}
     if not usual or (np.isinf(readings[usual][0]).any() and not column.table.spelling.decimal):
         readings |= {mark: _parse(column, mark) for mark in ".," if mark != usual}
