@@ -12,6 +12,7 @@ from fedga_secure.data.people import People
 from fedga_secure.data.table import Column, Table
 from fedga_secure.errors import DataError
 
+_MANY_NUMBERS = 2000
 Source = tuple[Table, People]
 
 
@@ -53,6 +54,10 @@ def _with_features(
         if key in identifiers:
             left_out[name] = "it looks like an identifier"
             continue
+        if first := _measurements(tables, name):
+            numbers.append(name)
+            units[name] = _unit(first)
+            continue
         parts = _gather(sources, name)
         columns = [column for column, _ in parts]
         kind = kind_of(columns)
@@ -80,6 +85,13 @@ def _with_features(
     if not schema.features:
         raise DataError(" ".join([f"{tables[0].path} has no column to learn from.", *notes]))
     return schema, notes
+
+
+def _measurements(tables: Sequence[Table], name: str) -> Column | None:
+    """A column's first rows, if they hold so many different numbers that the rest cannot make it
+    anything else. Such columns take longest to go through."""
+    first = next(table for table in tables if name in table).start[name]
+    return first if len(first.cells) > _MANY_NUMBERS and kind_of([first]) == "number" else None
 
 
 def _unit(column: Column) -> str:
