@@ -18,6 +18,7 @@ from sklearn import datasets, metrics
 
 from fedga_secure.config.file import Config
 from fedga_secure.data.rows import Rows
+from fedga_secure.evaluation import concordance
 from fedga_secure.runtime import baselines
 from fedga_secure.runtime.config_job import from_config
 from fedga_secure.runtime.local import LocalRun
@@ -107,7 +108,11 @@ def config_for(name, folder, scratch, seed):
     return Config(seed=seed, data=data, participants=None if name == "brca" else 4)
 
 
-def figures(predicted, y):
+def figures(predicted, rows):
+    y = rows.y
+    if rows.events is not None:
+        right, comparable = concordance.pairs(y, rows.events, predicted)
+        return {"C-index": float(right.sum() / comparable.sum())}
     if predicted.ndim == 1:
         return {"R2": metrics.r2_score(y, predicted)}
     found = {"accuracy": metrics.accuracy_score(y, predicted.argmax(1))}
@@ -134,16 +139,15 @@ def on_table(case):
     result = LocalRun(job, config).run()
     found = {
         "seconds": time.process_time() - start,
+        "left out": sum(len(record.left_out) for record in result.history),
         "rows": job.scaling.rows,
         "parameters": sum(p.numel() for p in result.model.parameters()),
     }
-    if config.data.event:
-        return found | {"ours": {"C-index": result.summary.metrics["C-index"]}}
     predictions = {
         "ours": job.scaling.predict(result.model, job.test_rows),
         **dict(pooled_models(job)),
     }
-    return found | {who: figures(each, job.test_rows.y) for who, each in predictions.items()}
+    return found | {who: figures(each, job.test_rows) for who, each in predictions.items()}
 
 
 def lines(name, runs):
@@ -152,14 +156,10 @@ def lines(name, runs):
     size.append(f"{np.mean([run['seconds'] for run in runs]):.0f}")
     for figure in runs[0]["ours"]:
         ours, *pooled = (
-            np.array([run[who][figure] for run in runs])
-            for who in ("ours", "linear", "boosting")
-            if who in runs[0]
+            np.array([run[who][figure] for run in runs]) for who in ("ours", "linear", "boosting")
         )
         shown = [f"{each.mean():.3f}" for each in (ours, *pooled)]
-        if not pooled:
-            yield [*size, figure, *shown, "", "", ""]
-        elif figure != "Brier" or name == "mammography":
+        if figure != "Brier" or name == "mammography":
             better = (min if figure == "Brier" else max)(pooled, key=np.mean)
             gaps = ours - better
             gap = f"{gaps.mean():+.3f} ± {gaps.std(ddof=1) / len(gaps) ** 0.5:.3f}"
@@ -168,14 +168,15 @@ def lines(name, runs):
 
 
 def compare(marker, names, folder):
-    cases = {n: [(n, folder, seed) for seed in range(3 if n in LARGE else 10)] for n in names}
+    cases = {n: [(n, folder, seed) for seed in range(2 if n in LARGE else 5)] for n in names}
     found = sweep(on_table, [case for group in cases.values() for case in group])
     rows = [
         ["Table", "Rows", "Parameters", "CPU s", "Figure", "fedga", "Linear", "Boosting", "Gap"]
     ]
     for name, group in cases.items():
         rows += lines(name, [found[case] for case in group])
-    publish("models.md", marker, rows)
+    spared = sum(not run["left out"] for run in found.values())
+    publish("models.md", marker, rows, f"No site was left out in {spared} of {len(found)} runs.")
 
 
 if __name__ == "__main__":

@@ -67,6 +67,22 @@ def test_a_missing_value_is_information():
     assert np.mean(predicted.argmax(1) == job.test_rows.y) > 0.95
 
 
+def test_hundreds_of_codes_are_learnt_from():
+    codes = np.random.default_rng(0).integers(0, 300, 3000)
+    table(diagnosis=[f"K{code}" for code in codes], y=codes % 2)
+    job, predicted = run(config())
+    assert np.mean(predicted.argmax(1) == job.test_rows.y) > 0.9
+
+
+def test_no_held_out_row_can_outweigh_the_others():
+    ward_table()
+    job, _ = run(config(rounds=1))
+    sure = job.build()
+    sure.additive.bias.data = torch.tensor([50.0, -50.0])
+    score = job.learners["site-1"].score(sure)
+    assert score.loss == pytest.approx(1 - score.fitness)
+
+
 def test_a_wild_code_trains_as_a_blank_does():
     bmi, age = np.random.default_rng(0).normal([27, 50], [4, 10], (300, 2)).round(1).T
     found = []

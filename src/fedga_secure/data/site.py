@@ -91,7 +91,7 @@ class RowLearner:
         return self._trainer.train(model, round)
 
     def score(self, model: nn.Module) -> Score:
-        return self._trainer.score(model)
+        return self._judge.score(model, self._trainer.held_out_batches())
 
     def evaluate(self, model: nn.Module, pooled: Sequence[Sums]) -> Tally | None:
         """Everything that leaves this site about its test and held-out rows passes here."""
@@ -131,6 +131,8 @@ class RowLearner:
         self._trainer = Trainer(
             data, held_out, training, self._objective, rounds=self._config.rounds
         )
+        is_usual = self._suited and scaling.columns.classes and not scaling.class_weights
+        self._judge = table_model.judge_of_classes() if is_usual else self._objective
         for at, name in enumerate(scaling.columns.numbers):
             self._compare(name, scaling.scales[at], at)
 

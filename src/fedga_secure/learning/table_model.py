@@ -13,13 +13,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fedga_secure.learning.objective import Objective
 from fedga_secure.settings.training import Training
 
 MISSING = -1.0  # in place of a rank
 HOLDOUT = 0.1
 _MOST_WAVES, _FEWEST_WAVES = 48, 2
 _WAVE_WEIGHTS = 4096  # about so many in all, since every weight travels in every round
-_FADING = 0.7  # faster waves are fainter, so a sharp bend takes more evidence than a gentle one
+_FADING = 0.8  # faster waves are fainter, so a sharp bend takes more evidence than a gentle one
 _ADDITIVE_WAVES = 0.35  # and any bend takes more than a straight line
 
 
@@ -109,6 +110,17 @@ class _Network(nn.Module):
         if self.codes is not None:
             features.append(nn.functional.embedding(codes, self.codes).flatten(1))
         return self.layers(torch.cat(features, 1))
+
+
+def judge_of_classes() -> Objective:
+    """The Brier score. One unlucky row among a few held-out ones can decide the cross-entropy,
+    which then favours a model that is hardly trained."""
+
+    def brier(logits: Tensor, labels: Tensor) -> Tensor:
+        truth = nn.functional.one_hot(labels, logits.shape[1])
+        return (logits.softmax(1) - truth).square().sum(1).mean() / 2
+
+    return Objective(brier, lambda logits, labels: (logits.argmax(1) == labels).float().mean())
 
 
 def training_for(rows: int, given: Training) -> Training:
