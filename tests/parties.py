@@ -21,6 +21,7 @@ from fedga_secure.keys import roster
 from fedga_secure.keys.folder import KeyFolder
 from fedga_secure.network import greeting, line, member, seats, transport
 from fedga_secure.protocol.envelope import verify
+from fedga_secure.schemes import mixing
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
@@ -83,6 +84,15 @@ def site_from_python(name):
         "federation.toml", model, sites[name], name=name, on_round=_announce, **settings
     )
     torch.save(result.model.state_dict(), f"{name}.pt")
+
+
+def serve_a_wrong_model_in_round_3():
+    def cheat(record):
+        if record.round == 2:
+            honest = mixing.combine
+            mixing.combine = lambda *arguments: 2 * honest(*arguments)
+
+    fedga.serve("federation.toml", out="hub", on_round=cheat)
 
 
 def wait_for(condition, seconds=90):

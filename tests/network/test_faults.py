@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from parties import OFFLINE_AFTER, Gate, history, log, wait_for
+from parties import OFFLINE_AFTER, Gate, history, log, serve_a_wrong_model_in_round_3, wait_for
 from safetensors.torch import load_file
 
 
@@ -104,7 +104,7 @@ def test_a_site_restarted_on_other_data_or_another_model_is_told_and_so_is_the_s
     assert history()[-1]["groups"] == [dict.fromkeys("abcd", 10)]
 
 
-@pytest.mark.parametrize("kind", ["assess", "evaluate"])
+@pytest.mark.parametrize("kind", ["assess", "finish"])
 def test_a_site_that_loses_its_key_at_the_closing_is_dealt_it_again(parties, kind):
     parties.agree("abc", "rounds = 2")
     closing = Gate(f"a.{kind}").close()
@@ -151,6 +151,29 @@ def test_a_run_that_cannot_go_on_hands_out_its_best_model_and_resumes(parties):
     early = load_file("b/model.safetensors")["bias"]
     flag.unlink(), parties.start("hub", "--resume"), parties.finish()
     assert (load_file("b/model.safetensors")["bias"] > early + 0.01).all()
+    assert_same_model(*"abc"), assert_nothing_is_left()
+
+
+def test_a_failed_check_retires_the_key_and_leaves_each_site_a_model(parties):
+    parties.agree("abc", "rounds = 5").call("hub", serve_a_wrong_model_in_round_3)
+    for name in parties.sites:
+        parties.start(name)
+    assert [parties.end_of(name) for name in ("hub", *"abc")] == [1] * 4
+    assert "failed its check" in log("a") and "The best model so far is in a" in log("a")
+    assert_same_model(*"abc")
+    assert not [*Path("keys").glob("*.runkey")]
+
+
+def test_a_run_that_was_never_closed_at_a_site_can_be_extended(parties):
+    parties.agree("abc", "rounds = 1")
+    delivered = Gate("hub.finish").close()
+    parties.start_all(), delivered.wait(), parties.kill("a"), delivered.open()
+    parties.finish("hub", "b", "c")
+    parties.config.write_text(parties.config.read_text().replace("rounds = 1", "rounds = 2"))
+    for name in ("hub", *"abc"):
+        parties.start(name, "--resume")
+    parties.finish()
+    assert len(history()) == 2
     assert_same_model(*"abc"), assert_nothing_is_left()
 
 

@@ -89,16 +89,8 @@ def join(
 
     with own.in_use(name):
         old = legacy.find(own, name, token) if resume and not extends else None
-        start_from = folder.earlier.folder if folder.earlier else start_from
-        earlier = Path(start_from) if start_from else None
-        if model is None:
-            sums = old.pooled if old else None
-            job = from_config(config, name, start_from=earlier, version_1_sums=sums)
-        else:
-            job = from_datasets(partial(models.clone, model), config, {name: data}, **given)
-            job = job.starting_from(earlier) if earlier else job
-        if earlier and not job.start:  # or the run would start from whatever the dealer has
-            job = replace(job, start="an earlier model")
+        earlier = folder.earlier.folder if folder.earlier else start_from
+        job = _job(config, name, model, data, given, Path(earlier) if earlier else None, old)
         working, layout = _prepared(job, config, device)
         log.info("Joining %s as %s", address, name)
         if on_ready:
@@ -126,8 +118,10 @@ def join(
             member = Member(participant, keeper, wait, on_round)
             result = member.take_part(Line(dialer, member, folder.spool, _limit(agreement, layout)))
             if member.run and member.is_closed():
-                vault.forget(member.run)
-                participant.personal.forget(member.run)
+                # This site may have missed the closing of the run that was extended.
+                for run in filter(None, [member.run, extends]):
+                    vault.forget(run)
+                    participant.personal.forget(run)
                 if old:
                     old.path.unlink()
                 folder.close()
@@ -140,6 +134,25 @@ def _with_own_file(config: Config, name: str, data: Any, given: dict[str, Any]) 
     if not isinstance(data, str | Path | None):
         raise ConfigError("without a model, data is the path of this site's file")
     return config.at_site(name, Path(data) if data else None)
+
+
+def _job(
+    config: Config,
+    name: str,
+    model: nn.Module | None,
+    data: Any,
+    given: dict[str, Any],
+    earlier: Path | None,
+    old: legacy.OldSecrets | None,
+) -> Job:
+    if model is None:
+        sums = old.pooled if old else None
+        job = from_config(config, name, start_from=earlier, version_1_sums=sums)
+    else:
+        job = from_datasets(partial(models.clone, model), config, {name: data}, **given)
+        job = job.starting_from(earlier)
+    # Sites compare `start`, or the run would begin from whatever its dealer has.
+    return replace(job, start="an earlier model") if earlier and not job.start else job
 
 
 def _prepared(

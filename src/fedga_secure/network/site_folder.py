@@ -35,7 +35,8 @@ class SiteFolder:
         self.receipt: Receipt | None = None
         if file.exists():
             self.receipt = parse(Receipt, read_file(file, "the receipt"), str(file))
-        self.earlier = resuming and extension.of_site(path, resuming, bool(self.receipt), [PICK])
+        is_open = self.receipt is not None
+        self.earlier = extension.of_site(path, resuming, is_open, [PICK]) if resuming else None
         if self.earlier and self.receipt and self.receipt.run == self.earlier.run:
             self.receipt = None  # the server left before it closed that run
         self._check_vacant()
