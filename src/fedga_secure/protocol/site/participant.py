@@ -1,4 +1,4 @@
-"""A participant: checks that a request is signed, fresh and in order, and answers it."""
+"""A site's side of the protocol: it answers each signed request that passes its screening."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -7,36 +7,31 @@ from fedga_secure.errors import (
     ConfigError,
     CorruptionError,
     DataError,
-    MismatchError,
     RefusedError,
     StorageError,
-    bullets,
 )
 from fedga_secure.keys.identity import Identity
 from fedga_secure.protocol import messages as m
 from fedga_secure.protocol import modes
 from fedga_secure.protocol.agreement import Agreement
 from fedga_secure.protocol.envelope import Envelope, Packet, digest_of, verify
-from fedga_secure.protocol.exchanges import EXCHANGES
 from fedga_secure.protocol.learner import Learner
 from fedga_secure.protocol.pedigree import MAX_SAMPLES, Purpose
 from fedga_secure.protocol.site import auditing, counting
 from fedga_secure.protocol.site.auditing import Sent
 from fedga_secure.protocol.site.dealing import Dealing
 from fedga_secure.protocol.site.journal import Entry, Journal
-from fedga_secure.protocol.site.objections import Misfit, ModelGone, check_shape, problem_of
+from fedga_secure.protocol.site.objections import ModelGone, check_shape, problem_of
 from fedga_secure.protocol.site.opening import Candidate, Opener, Outcome
+from fedga_secure.protocol.site.screening import Screening
 from fedga_secure.protocol.site.training import Picker
 from fedga_secure.protocol.site.uploading import Asked, Contribution, Uploading
 from fedga_secure.protocol.site.workspace import Workspace
 from fedga_secure.protocol.tallies import Evaluating, Pooling, Sums, Tally
 from fedga_secure.schemes.wire import EncryptedModel
-from fedga_secure.settings.run import differences
 from fedga_secure.storage import Blob
 
 _TRIES = 3  # rounds in which a learner may raise, if it has never worked
-# Each score tells a little about the data. An honest server repeats empty rounds, and may restart.
-_SCORINGS_A_ROUND, _SPARE_SCORINGS = 5, 50
 Replied = tuple[m.Reply, Sequence[EncryptedModel]]
 
 
@@ -74,12 +69,9 @@ class Participant:
         start = workspace.old_key.info.fingerprint if workspace.old_key else workspace.start
         layout = self._picker.genome.layout
         self._shape = m.Shape(**asdict(layout), start=start, frozen=workspace.frozen)
-        self._last: Envelope | None = None
-        self._runs_left: set[str] = set()
-        self._run: str | None = None  # the one that it has begun to train in
+        self._screening = Screening(identity.name, self._samples, self._shape, agreement, journal)
         self._prepared: tuple[Sums, ...] | None = None  # the statistics that the learner has
         self._evaluated: str | None = None  # the model of the latest first stage
-        self._scorings = 0
         self._held: dict[str, Blob] = {}  # the latest attachments, by digest
         self._round, self._failures = 0, 0
         self.outcome: Outcome | None = None  # of the latest Finish or Suspend
@@ -94,7 +86,8 @@ class Participant:
     @property
     def is_broken(self) -> bool:
         """Its learner has never done anything but raise."""
-        return not self._run and self._failures >= min(_TRIES, self._agreement.settings.rounds)
+        tries = min(_TRIES, self._agreement.settings.rounds)
+        return not self._screening.training_in and self._failures >= tries
 
     def salvage(self) -> Outcome | None:
         """The last model that passed its check here, for when the run ends without a delivery."""
@@ -107,16 +100,12 @@ class Participant:
     def answer(self, packet: Packet) -> Answer:
         """Raises RefusedError for a packet that deserves no reply; other failures are declined."""
         request = verify(packet.head, self._agreement.roster.server)
-        self._check_fresh(request)
+        self._screening.check_fresh(request)
         # At the closing, the server leaves out what it has just sent.
         listed = zip(packet.blobs, request.attachments, strict=False)
         blobs = [blob if blob.size else self._held.get(signed[1], blob) for blob, signed in listed]
         if is_whole := all(blob.size for blob in blobs):
             request.check_attachments([*blobs, *packet.blobs[len(blobs) :]])
-        self.journal.note(Entry(run=request.run, event="request", exchange=request.exchange))
-        before, self._last = self._last, request
-        if before and before.run not in (request.run, self._run):
-            self._runs_left.add(before.run)
         # A ticket, and the right to an audit, each last for the next request alone.
         sent, self._uploading.sent = self._uploading.sent, None
         if not isinstance(request.body, m.Collect):
@@ -126,7 +115,7 @@ class Participant:
         attached: Sequence[EncryptedModel] = ()
         failure = None
         try:
-            self._check_allowed(request, before)
+            self._screening.take_up(request)
             if not is_whole:
                 raise ModelGone("the server must send the model again")
             self._held = {blob.digest: blob for blob in blobs} or self._held
@@ -142,40 +131,6 @@ class Participant:
                 self._failures += 1
         reply = request.answer(body, self._agreement)
         return Answer(reply.sign(self._identity, [each.blob for each in attached]), reply, failure)
-
-    def _check_fresh(self, request: Envelope) -> None:
-        if type(request.body) not in EXCHANGES:
-            raise RefusedError(f"a {request.body.kind} message is no request")
-        if request.run in self._runs_left:
-            raise RefusedError("the request is replayed from an earlier run")
-        if request.exchange <= self.journal.of(request.run).exchange:
-            raise RefusedError("the request is replayed or repeated")
-
-    def _check_allowed(self, request: Envelope, before: Envelope | None) -> None:
-        past, follows = self.journal.of(request.run), EXCHANGES[type(request.body)].follows
-        if past.retired:
-            raise CorruptionError("this run's key was retired after a failed check")
-        if self._run not in (None, request.run):
-            # The same first round again, in another group, would single this site's update out.
-            raise Misfit("run", "the server has begun another run; join again to take part in it")
-        if request.agreement != self._agreement.digest:
-            found = ["the settings or the roster were changed during the run"]
-            if isinstance(request.body, m.Invite):
-                found = differences(self._agreement.terms, request.body.terms, "at the server")
-            raise MismatchError(bullets("the server's settings differ from this site's", found))
-        if past.shape:
-            check_shape(self._shape, past.shape)
-        if (joined := past.samples.get(self._identity.name, self._samples)) != self._samples:
-            raise Misfit(
-                "data",
-                f"this site joined the run with {joined:,} samples, which fixed its weight, and "
-                f"now has {self._samples:,}. Go on with the same data, or start a new run",
-            )
-        self._scorings += isinstance(request.body, m.Train | m.Assess)
-        if self._scorings > _SCORINGS_A_ROUND * self._agreement.settings.rounds + _SPARE_SCORINGS:
-            raise RefusedError("the server has asked for far more scores than its rounds need")
-        if follows and not (before and before.run == request.run and type(before.body) in follows):
-            raise RefusedError(f"a {request.body.kind} message is not expected now")
 
     def _handle(
         self, request: Envelope, asked: Asked, blobs: list[Blob], sent: Sent | None
@@ -235,7 +190,7 @@ class Participant:
             raise RefusedError(f"this site has already uploaded for round {round}")
         candidates = self._opener(asked.run).candidates([train.family], blobs)
         report, weights, update = self._picker.train(candidates, train, round)
-        self._run, self._round = asked.run, round
+        self._screening.training_in, self._round = asked.run, round
         layout = self._picker.genome.layout
         contribution = Contribution("model", round, weights, layout, update=update)
         return m.Report(**report, offer=self._uploading.offer(asked, self._samples, contribution))
