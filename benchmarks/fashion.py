@@ -14,10 +14,13 @@ from torch.utils.data import TensorDataset
 
 import fedga_secure as fedga
 from fedga_secure.data.arrays import read_arrays
+from fedga_secure.errors import ConfigError
+from fedga_secure.evolution import weighing
 from fedga_secure.learning import splits
 from fedga_secure.learning.objective import Objective
 from fedga_secure.learning.samples import Samples
 from fedga_secure.learning.trainer import Trainer
+from fedga_secure.settings.run import Settings
 
 SEEDS = range(200, 203)  # the defaults were tuned on others
 
@@ -76,6 +79,15 @@ def learners(run):
     return sites, set(names[: run.bad])
 
 
+def share_for(sites):
+    """The default, unless the sites are so unequal that it is refused."""
+    try:
+        weighing.check({name: site.samples for name, site in sites.items()}, Settings())
+    except ConfigError:
+        return 1.0
+    return Settings().max_share
+
+
 def train(run):
     _, _, test_x, test_y = images(run.folder)
     sites, bad = learners(run)
@@ -95,7 +107,7 @@ def train(run):
             seed=run.seed,
             evolution=fedga.Evolution(**dict(run.evolution)),
             test=accuracy,
-            **({"max_share": 1.0} if run.strategy == "fedavg" else {}),
+            max_share=1.0 if run.strategy == "fedavg" else share_for(sites),
         )
     history = result.history
     left_out = {name for record in history for name in record.left_out}

@@ -1,5 +1,6 @@
 """What a user should hear before a run starts."""
 
+from fedga_secure.evolution.strategies import strategy_for
 from fedga_secure.genome.layout import Layout
 from fedga_secure.report.units import duration
 from fedga_secure.schemes.engine import engine_class
@@ -35,7 +36,9 @@ def warnings(
 
 
 def notes(settings: Settings, participants: int) -> list[str]:
-    if settings.strategy == "genetic" and participants == settings.min_group_size:
+    if settings.strategy == "genetic" and settings.groups and settings.evolution.audit is None:
+        return ["With pinned groups, updates are not audited, so a site that harms is not noticed."]
+    if strategy_for(settings).watchful and participants == settings.min_group_size:
         return [
             f"{participants} participants are the fewest for a group, so one that does harm "
             "can be flagged, but not left out."
