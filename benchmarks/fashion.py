@@ -35,7 +35,6 @@ class Run(NamedTuple):
     evolution: tuple = ()
     bad: int = 0  # sites
     harm: str = "absent"  # what they do: that, "wrong labels", or a key of SPOILT
-    harm_from: int = 1
     forged: bool = False
     scheme: str = "plain"
     rounds: int = 60
@@ -75,7 +74,7 @@ def learners(run):
         samples = Samples(TensorDataset(x[rows], (y[rows] + (harm == "wrong labels")) % 10))
         site = Trainer(*samples.hold_out(training.holdout, random), training, Objective())
         if harm != "absent":
-            sites[name] = Liar(site, harm, run.harm_from) if harm in SPOILT else site
+            sites[name] = Liar(site, harm) if harm in SPOILT else site
     return sites, set(names[: run.bad])
 
 

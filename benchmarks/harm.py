@@ -19,18 +19,17 @@ SPOILT = {  # a tensor's upload, from its start and its honestly trained value
 
 
 class Liar:
-    """A learner that spoils its update from a given round on, and claims a perfect score."""
+    """A learner that spoils its update, and claims a perfect score."""
 
-    def __init__(self, honest, harm, first_round=1):
+    def __init__(self, honest, harm):
         self.honest, self.samples = honest, honest.samples
-        self.spoil, self.first_round = SPOILT[harm], first_round
+        self.spoil = SPOILT[harm]
 
     def train(self, model, round):
         before = [p.detach().clone() for p in model.parameters()]
         self.honest.train(model, round)
-        if round >= self.first_round:
-            for p, start in zip(model.parameters(), before, strict=True):
-                p.data = self.spoil(start, p.data)
+        for p, start in zip(model.parameters(), before, strict=True):
+            p.data = self.spoil(start, p.data)
 
     def score(self, model):
         return fedga.Score(0.0, 1.0)

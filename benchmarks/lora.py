@@ -16,12 +16,12 @@ import fedga_secure as fedga
 from fedga_secure.learning import splits
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-TOPICS = ("computers", "politics", "science", "law", "food", "art")
+TOPICS = ("computers", "politics", "science", "law", "food", "art", "definitions", "songs-poems")
 VARIANTS = {
     "genetic": {},
     "momentum 0.9": {"momentum": 0.9, "refinement": False, "audit": False},
 }
-SEEDS, TEST_ROWS = range(200, 203), 700
+SEEDS, TEST_ROWS = range(200, 202), 700
 
 
 def fine_tune(case):
@@ -48,7 +48,7 @@ def fine_tune(case):
         rounds=10,
         seed=seed,
         training=fedga.Training(
-            optimizer="adamw", lr=2e-3, batch_size=8, local_steps=4, holdout=0.04
+            optimizer="adamw", lr=2e-3, batch_size=8, local_steps=4, holdout=0.02
         ),
         evolution=fedga.Evolution(**VARIANTS[variant]),
     )

@@ -12,10 +12,12 @@ from common import publish
 from torch import nn
 
 import fedga_secure as fedga
+from fedga_secure.evolution.strategies import strategy_for
 from fedga_secure.genome.model import Genome
 from fedga_secure.genome.shelf import Shelf
 from fedga_secure.protocol.site.following import Follower, Origin
 from fedga_secure.protocol.site.updates import Update
+from fedga_secure.settings.run import Settings
 
 BLOCK = [(768, 768)] * 4 + [(3072, 768), (768, 3072)]
 SHAPES = [(4900, 768), *BLOCK * 3]  # an embedding, and three of BERT's blocks
@@ -40,7 +42,10 @@ def cost(work):
 def main():
     model = nn.ParameterList([0.02 * torch.randn(shape) for shape in SHAPES])
     genome, shelf = Genome(model, workspace=True), Shelf()
-    follower, count = Follower("site", genome, shelf, True, 1e-6), genome.layout.weights
+    follower, count = (
+        Follower("site", genome, shelf, strategy_for(Settings()), 1e-6),
+        genome.layout.weights,
+    )
     seconds = {}
 
     def train():
@@ -50,7 +55,7 @@ def main():
     def rounds():
         for round in range(1, 4):
             first, start = shelf.put("first", genome), time.thread_time()
-            origin = Origin(str(round), round - 1, 0.2 * (round - 1), 0.1)
+            origin = Origin(str(round), round - 1, 0.2 * (round - 1), 0.1, 50_000)
             follower.begin(round, origin, first, picked_first=True)
             before_training = time.thread_time() - start
             train()

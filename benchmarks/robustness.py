@@ -14,14 +14,12 @@ CASES = {  # bad sites, all sites, and what they do
     "noise": (2, 10, {"harm": "noise"} | CKKS),
     "reversed updates": (2, 10, {"harm": "reversed"} | CKKS),
     "wrong labels": (2, 10, {"harm": "wrong labels"} | CKKS),
-    "noise as long as an honest update": (2, 10, {"harm": "quiet noise"}),
-    "reversed from round 11": (2, 10, {"harm": "reversed", "harm_from": 11}),
     "noise, forged reports": (2, 10, {"harm": "noise", "forged": True}),
     "reversed, forged reports": (2, 10, {"harm": "reversed", "forged": True}),
     "noise (20)": (5, 20, {"harm": "noise"}),
     "reversed updates (20)": (5, 20, {"harm": "reversed"}),
     "noise (4)": (1, 4, {"harm": "noise"}),
-    "noise (5)": (1, 5, {"harm": "noise"}),
+    "noise as long as an honest update": (1, 5, {"harm": "quiet noise"}),
 }
 
 

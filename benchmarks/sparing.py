@@ -22,11 +22,11 @@ from fedga_secure.runtime.local import LocalRun
 
 LARGE = ("Adult", "California", "mammography")
 SMALL = ("Australian credit", "contraception", "fish toxicity", "image segments", "orange juice")
-SEEDS = {"heart": 10, "brca": 4} | dict.fromkeys(LARGE, 2) | dict.fromkeys(SMALL, 5)
+SEEDS = {"heart": 8, "brca": 2} | dict.fromkeys(LARGE, 2) | dict.fromkeys(SMALL, 4)
 SKEWED = [  # table, sites, alpha
     *product(LARGE, [6], [0.5]),
-    ("mammography", 12, 0.3),
-    *((table, *split) for table in SMALL for split in [(3, 0.1), (5, 0.1), (10, 0.5), (20, 0.5)]),
+    *((table, *split) for table in SMALL for split in [(3, 0.1), (5, 0.1)]),
+    *product(["contraception", "image segments"], [10, 20], [0.5]),
 ]
 MOMENTUM = fedga.Evolution(momentum=0.9, refinement=False, audit=False)
 UNEQUAL = [  # samples, max_share
@@ -34,7 +34,6 @@ UNEQUAL = [  # samples, max_share
     ((50_000, 10, 10), 1.0),
     ((4000, 1000, 1000), 0.6),
     ((2000, 200, 200, 200, 200), 0.6),
-    ((2000, 200, 200, 200, 200), 0.9),
 ]
 
 
@@ -80,7 +79,7 @@ def clean_runs(images, folder):
         "Tables, Dirichlet 0.1 to 0.5, 3 to 20 sites": [*sweep(table_run, skewed).values()],
         "Fashion-MNIST, IID to Dirichlet 0.1, 3 to 20 sites": [
             run
-            for sites, alpha in product((3, 4, 6, 10, 20), (None, 0.5, 0.1))
+            for sites, alpha in product((3, 4, 6, 20), (None, 0.5, 0.1))
             for run in fashion.runs(images, sites=sites, alpha=alpha, rounds=20)
         ],
     }

@@ -22,7 +22,7 @@ class Slope(Seeker):
     """Goes down a valley of its own, slowly, and notes where it started."""
 
     def __init__(self, seed):
-        super().__init__()
+        super().__init__(samples=1000)
         self.starts = {}
         self.goal = 9 * torch.randn(SHAPE, generator=torch.Generator().manual_seed(seed))
 
@@ -71,7 +71,7 @@ def test_a_restarted_site_trains_the_plain_child_until_it_has_caught_up():
 
 
 def test_after_a_round_that_bred_nothing_all_start_where_they_did():
-    federation = federation_of(3, rounds=4)
+    federation = federation_of(4, rounds=4)
     federation.fill(federation.until("audit"))
     federation.fill(federation.until("collect"), skip="a")
     federation.until()
@@ -79,13 +79,22 @@ def test_after_a_round_that_bred_nothing_all_start_where_they_did():
     assert torch.equal(starts[2], starts[3])
 
 
-@pytest.mark.parametrize("options", [{"strategy": "fedavg"}, {"evolution": {"refinement": False}}])
-def test_without_refinement_a_site_starts_from_the_candidate(options):
-    federation = federation_of(3, **options)
+@pytest.mark.parametrize(
+    ("count", "options", "is_refined"),
+    [
+        (4, {"strategy": "fedavg"}, False),
+        (4, {"evolution": {"refinement": False}}, False),
+        (4, {}, True),
+        (3, {}, False),  # too few samples
+        (3, {"evolution": {"refinement": True}}, True),
+    ],
+)
+def test_without_refinement_a_site_starts_from_the_candidate(count, options, is_refined):
+    federation = federation_of(count, **options)
     federation.fill(federation.until("train"))
     federation.fill(federation.until("train"))
     start = federation.learners["a"].starts[2].flatten().double()
-    assert torch.equal(start, federation.candidates()[0])
+    assert torch.equal(start, federation.candidates()[0]) != is_refined
 
 
 class Harmful:

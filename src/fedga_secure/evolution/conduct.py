@@ -64,10 +64,13 @@ class Conduct:
         if typical.response < CLEAR:
             return None  # the others do not move together, so there is nothing to go against
         likeness = self.own_response / max(self.typical_response, WINDOW * CLEAR)
-        if own.response < -CLEAR or likeness < -0.3:
-            # As the learning rate decays, an honest site's pull can fade against the others'.
-            is_broad = max(own.breadth, typical.breadth) >= BROAD
-            return Finding(OPPOSED, is_broad and likeness < -0.3)
+        # As the learning rate decays, an honest site's pull can fade against the others'. So the
+        # last rounds alone are never certain, and with few directions not even suspicious.
+        is_broad = max(own.breadth, typical.breadth) >= BROAD
+        if likeness < -0.3:
+            return Finding(OPPOSED, is_broad)
+        if is_broad and own.response < -CLEAR:
+            return Finding(OPPOSED, False)
         if abs(likeness) < 0.1 and own.breadth >= 1.5 * typical.breadth:
             return Finding(UNRELATED, own.breadth >= 0.75 * BROAD)
         if min(each.loss for each in self.own) > 0.9 and typical.loss < 0.5:

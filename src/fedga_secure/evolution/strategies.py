@@ -19,6 +19,7 @@ class Strategy:
     random_groups: bool = False
     momentum: float = 0.0
     refining: bool = False  # sites even out the last step before they train
+    refining_from: int = 0  # samples in all; with fewer, the weak directions are their own noise
     watchful: bool = False  # bound and audit updates, and follow each site's conduct
     guarded: bool = False  # drop momentum while the loss is not improving
     margin: float = 0.0  # how much better than the first a candidate must be, to get picked
@@ -53,6 +54,7 @@ def _named(settings: Settings) -> Strategy:
             momentum=0.8 if knobs.momentum is None else knobs.momentum,
             # The weak directions of a private step are noise, and gain nothing from refining.
             refining=not settings.privacy if knobs.refinement is None else knobs.refinement,
+            refining_from=0 if knobs.refinement else 4000,
             # Two bounds on one candidate can tell a group's members apart, which pinning forbids.
             watchful=not settings.groups if knobs.audit is None else knobs.audit,
             guarded=True,

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedga_secure.evolution.strategies import Strategy
 from fedga_secure.genome import refinement
 from fedga_secure.genome.flat import Readable
 from fedga_secure.genome.model import Genome
@@ -34,6 +35,7 @@ class Origin(NamedTuple):
     round: int  # that bred it
     momentum: float | None  # None if it differs from gene to gene
     share: float  # of this site's upload in P
+    samples: int  # behind P
 
     @classmethod
     def of(cls, family: Family, candidate: Candidate, name: str, settings: Settings) -> "Origin":
@@ -41,12 +43,14 @@ class Origin(NamedTuple):
         rounds = np.array([total.round if total else 0 for total in family.sums])
         newest = first[0] * (rounds == rounds.max())
         if len(first) > 1 or newest.sum() < first[0].sum():
-            return cls(digest, int(rounds.max()), None, 0)
-        share = 0.0
+            return cls(digest, int(rounds.max()), None, 0, 0)
+        share, samples = 0.0, 0
         for total, weight in zip(family.sums, newest / newest.sum(), strict=True):
+            samples += sum(each.samples for each in total.members) if total and weight else 0
             if total and name in (weights := total.weights(settings)):
                 share += weight * weights[name] / sum(weights.values())
-        return cls(digest, int(rounds.max()), float(newest.sum() / first[0].sum() - 1), share)
+        momentum = float(newest.sum() / first[0].sum() - 1)
+        return cls(digest, int(rounds.max()), momentum, share, samples)
 
 
 @dataclass
@@ -68,10 +72,10 @@ class _Round:
 
 class Follower:
     def __init__(
-        self, name: str, genome: Genome, shelf: Shelf, refines: bool, error: float
+        self, name: str, genome: Genome, shelf: Shelf, strategy: Strategy, error: float
     ) -> None:
         self._name, self._genome, self._shelf = name, genome, shelf
-        self._refines, self._error = refines, error
+        self._strategy, self._error = strategy, error
         self._last: _Round | None = None
 
     def begin(self, round: int, origin: Origin, first: Copy, picked_first: bool) -> float | None:
@@ -96,7 +100,8 @@ class Follower:
         kept = self._shelf.put((self._name, "parent"), self._genome, parent)
         was_in_step = last is not None and last.in_step
         updates = self._updates(last, parent_fold, origin.share) if last and was_in_step else None
-        is_plain = not (self._refines and origin.momentum and origin.round % PLAIN_EVERY)
+        is_due = self._strategy.refining and origin.samples >= self._strategy.refining_from
+        is_plain = not (is_due and origin.momentum and origin.round % PLAIN_EVERY)
         is_refined = was_in_step and not is_plain
         if last and is_refined:
             refinement.refine(self._genome, kept, last.start)

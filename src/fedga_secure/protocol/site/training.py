@@ -49,7 +49,7 @@ class Picker:
         # Sites that share a shelf are sent the same first candidate, and one copy does for all.
         is_followed = count > 0 and (strategy.watchful or strategy.refining)
         self._first = self._shelf.room("first", self.genome) if is_followed else None
-        self._follower = Follower(name, self.genome, self._shelf, strategy.refining, self._error)
+        self._follower = Follower(name, self.genome, self._shelf, strategy, self._error)
         self._seconds: Seconds = {}
         self._training_loss: float | None = None  # of the model in the workspace
         self.verified: Candidate | None = None  # the last that passed its check
