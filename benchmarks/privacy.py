@@ -42,6 +42,7 @@ from fedga_secure.settings.run import Settings
 SITES, DELTA, EPSILONS = 4, 1e-5, (0.3, 1, 3, 8)
 SIZES = {"Adult": None, "1,000 rows": 1000}
 TARGETS = {("Adult", 1): range(3), ("1,000 rows", 3): range(6)}  # seeds; elsewhere there are two
+noise_for = cache(partial(get_noise_multiplier, target_delta=DELTA, accountant="prv"))
 warnings.simplefilter("ignore")
 
 
@@ -110,12 +111,10 @@ def private_peer(case):
     if not is_pooled:
         rows = rows.take(torch.arange(seed % SITES, len(rows), SITES).numpy())
     clip = 1.0 if plain else defaults.table_clip(len(rows), epsilon)
-    batch, steps, lr = (256, 200, 0.003) if plain else (512, 100, 0.02)
+    batch, steps, lr = (256, 200, 0.003) if plain else (512, 100, 0.025)
     steps *= SITES if is_pooled and not SIZES[size] else 1
     rate = 1 / math.ceil(len(rows) / batch)
-    noise = get_noise_multiplier(
-        target_epsilon=epsilon, target_delta=DELTA, sample_rate=rate, steps=steps, accountant="prv"
-    )
+    noise = noise_for(target_epsilon=epsilon, sample_rate=rate, steps=steps)
     model = scaling.build(Path(), seed)
     dataset = TensorDataset(*scaling.inputs(rows), scaling.targets(rows))
     opacus_steps(model, dataset, batch, lr, noise, clip)(steps, decay=not plain)

@@ -193,9 +193,9 @@ class PrivateRowLearner(PrivateLearner):
     def _use(self, scaling: Preprocessing) -> None:
         self._scaling, self._targets = scaling, scaling.targets(self._own.rows)
         if not scaling.plain:
-            self._training = defaults.training_for(self._config.training, table_model=True)
-            suited = defaults.table_clip(scaling.rows or 0, self._privacy.epsilon)
-            self._clip = self._privacy.clip or suited
+            people, epsilon = scaling.rows or 1, self._privacy.epsilon
+            self._training = defaults.table_training(self._config.training, people, epsilon)
+            self._clip = self._privacy.clip or defaults.table_clip(people, epsilon)
 
     def _batch(self, at: Indices) -> list[torch.Tensor]:
         return [*self._scaling.inputs(self._own.rows, at), self._targets[at]]
