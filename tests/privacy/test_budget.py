@@ -150,6 +150,14 @@ def test_a_round_that_is_trained_again_is_paid_again(checkpoint, monkeypatch):
     assert independently(spent.charges, spent.delta) <= 3
 
 
+def test_other_names_in_the_same_folder_start_no_new_budget(monkeypatch):
+    crash_in(monkeypatch, round=2)
+    shutil.rmtree("run/checkpoint")
+    Path("run/history.jsonl").unlink()
+    train(dict(zip("abc", blobs(3), strict=True)), out="run")
+    assert len(receipt("run")["c"].charges) == 6
+
+
 def test_a_site_stops_by_itself_and_the_run_ends_with_its_model(monkeypatch):
     crash_in(monkeypatch, round=4)
     summary = train(out="run", resume=True).summary
