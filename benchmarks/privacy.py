@@ -24,6 +24,7 @@ from opacus import PrivacyEngine
 from opacus.accountants.utils import get_noise_multiplier
 from sklearn.metrics import roc_auc_score
 from torch import nn
+from torch.func import functional_call, grad, vmap
 from torch.utils.data import DataLoader, TensorDataset
 
 from fedga_secure.config.file import Config
@@ -31,6 +32,7 @@ from fedga_secure.data import sources
 from fedga_secure.data.census import Census
 from fedga_secure.data.preprocessing import Design, Preprocessing
 from fedga_secure.learning.objective import Objective
+from fedga_secure.learning.table_model import TableModel
 from fedga_secure.privacy import defaults
 from fedga_secure.protocol.site.journal import Journal
 from fedga_secure.report import charts
@@ -85,21 +87,41 @@ def in_the_open(folder, size, seed, plain):
 
 
 def opacus_steps(model, dataset, batch, lr, noise, clip, collate=None):
-    """A function that trains so many steps, in the way of Opacus's own tutorials."""
+    """A function that trains so many steps, in the way of Opacus's own tutorials.
+
+    Its hooks cannot follow the table model, for which it takes gradients from `torch.func`.
+    """
+    bare, is_hooked = model, not isinstance(model, TableModel)
     model, optimizer, loader = PrivacyEngine().make_private(
         module=model.train(),
         optimizer=torch.optim.Adam([p for p in model.parameters() if p.requires_grad], lr),
         data_loader=DataLoader(dataset, batch, collate_fn=collate),
         noise_multiplier=noise,
         max_grad_norm=clip,
+        grad_sample_mode="hooks" if is_hooked else "no_op",
     )
     batches, objective = chain.from_iterable(loader for _ in count()), Objective()
+
+    def loss_of_one(weights, *sample):
+        *inputs, target = (each[None] for each in sample)
+        return nn.functional.cross_entropy(functional_call(bare, weights, (*inputs,)), target)
+
+    def backward(batch):
+        if is_hooked:
+            return (
+                model(**batch).loss if collate else objective.step(model, batch).loss
+            ).backward()
+        weights = {name: each.detach() for name, each in bare.named_parameters()}
+        found = vmap(grad(loss_of_one), (None, 0, 0, 0, 0))(weights, *batch)
+        for name, each in bare.named_parameters():
+            each.grad_sample = found[name]
+        return None
 
     def train(steps, decay=False):
         for step, each in enumerate(islice(batches, steps)):
             optimizer.param_groups[0]["lr"] = lr * (1 - decay * step / steps)
             optimizer.zero_grad()
-            (model(**each).loss if collate else objective.step(model, each).loss).backward()
+            backward(each)
             optimizer.step()
 
     return train

@@ -158,6 +158,12 @@ def test_other_names_in_the_same_folder_start_no_new_budget(monkeypatch):
     assert len(receipt("run")["c"].charges) == 6
 
 
+def test_a_site_that_is_asked_now_and_then_uses_its_budget():
+    summary = train(blobs(9), rounds=6, per_round=3).summary
+    assert summary.final_round == 6
+    assert all(2.4 < spent <= 3 for spent in summary.guarantee.sites.values())
+
+
 def test_a_site_stops_by_itself_and_the_run_ends_with_its_model(monkeypatch):
     crash_in(monkeypatch, round=4)
     summary = train(out="run", resume=True).summary

@@ -40,6 +40,7 @@ class PrivateLearner:
     """Trains by DP-SGD, and scores nothing."""
 
     is_private = True
+    presence = 1.0  # the share of rounds in which it can expect to be asked
     unit = "row"  # or the column that says whose each row is
 
     def __init__(
@@ -74,7 +75,7 @@ class PrivateLearner:
         steps = math.ceil(training.epochs / rate) if training.epochs else training.local_steps
         if self.is_exhausted:
             raise self.budget.exhausted()
-        amount = self.budget.left / max(1, self._rounds - round + 1)
+        amount = self.budget.left / max(1, math.ceil((self._rounds - round + 1) * self.presence))
         noise = self.budget.spend("training", amount, rate, steps)
 
         weights = _trained(model)

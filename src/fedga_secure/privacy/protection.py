@@ -45,12 +45,16 @@ class Protection:
             raise ConfigError(bullets("this run cannot be made private", faults, 10))
         inherited, self.learners = _charges_of(earlier), dict[str, PrivateLearner]()
         known = [list(charges) for charges in journal.charges.values()] if local else []
+        sites = len(learners)
+        if not local and isinstance(settings, Config):
+            sites = len(settings.roster.participants)
         for name, learner in learners.items():
             account = name if local else settings.privacy.cohort
             budget = Budget(settings.privacy, _head_count(learner), journal, account)
             budget.inherit(known)
             budget.inherit(inherited)
             self.learners[name] = private = _private(learner, settings, budget)
+            private.presence = (settings.per_round or sites) / sites
             private.rehearse(model)
             if not local:
                 _warn_of_earlier_runs(budget, journal.charges.keys() - {account})
