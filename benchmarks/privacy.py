@@ -147,8 +147,8 @@ def accuracy(folder):
     points = [(size, epsilon) for size in SIZES for epsilon in EPSILONS]
     cases = {at: [(folder, *at, seed) for seed in TARGETS.get(at, range(2))] for at in points}
 
-    def peer(at, is_pooled):
-        recipes = ([(*case, is_pooled, plain) for case in cases[at]] for plain in (False, True))
+    def peer(at, is_pooled, plains=(False, True)):
+        recipes = ([(*case, is_pooled, plain) for case in cases[at]] for plain in plains)
         found = ([*sweep(private_peer, each).values()] for each in recipes)
         return max(found, key=lambda seeds: fmean(auroc for auroc, _ in seeds))
 
@@ -156,6 +156,7 @@ def accuracy(folder):
         "4 sites": {at: [*sweep(private_federation, cases[at]).values()] for at in points},
         "Opacus, pooled": {at: peer(at, True) for at in points},
         "Opacus, a site alone": {at: peer(at, False) for at in points},
+        "Alone, perceptron": {at: peer(at, False, [True]) for at in points},
     }
 
     def cell(seeds):
