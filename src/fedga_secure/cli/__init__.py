@@ -13,7 +13,7 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # they can print local variables, and so secrets
-    rich_markup_mode=None,
+    rich_markup_mode="markdown",
 )
 for command in (
     training.run,

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from fedga_secure.keys.folder import KeyFolder
 
 app = Typer(
-    help="Identities, the roster and TLS certificates.", no_args_is_help=True, rich_markup_mode=None
+    help="Identities, the roster and TLS certificates.",
+    no_args_is_help=True,
+    rich_markup_mode="markdown",
 )
 Name = Annotated[str, Argument(help="The identity's name.")]
 RosterFile = Annotated[Path, Argument(help="The config that holds the roster.")]

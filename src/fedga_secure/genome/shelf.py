@@ -58,7 +58,10 @@ class Between:
         values = self.target.read(start, stop).astype(np.float64)
         if weights := len(values[: max(0, self.layout.weights - start)]):
             origin = self.origin.read(start, start + weights)
-            values[:weights] = origin + self.fraction * (values[:weights] - origin)
+            moved = values[:weights]
+            moved -= origin
+            moved *= self.fraction
+            moved += origin
         return values
 
 

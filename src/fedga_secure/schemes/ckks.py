@@ -14,7 +14,7 @@ Noise: SEAL's has a standard deviation of 2^-53 of the range; rounding to `step`
 import operator
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache, reduce
-from itertools import groupby, islice
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 MODULUS = 2**56 - 286_719
 _HALF_RANGE = 2.0**63
+_ONE = np.ones((1, 1), np.int64)
 
 
 class Ckks(Engine):
@@ -154,11 +155,18 @@ def second_polynomial(terms: Iterable[Term]) -> Words:
 
 
 def _alike(terms: Iterable[Term]) -> Iterator[tuple[Integers, Integers]]:
-    """Neighbours of equal weight are added first, as many as fit into 63 bits."""
-    for _, alike in groupby(terms, key=lambda term: term.weights.tobytes()):
-        while some := list(islice(alike, 127)):
-            polynomials = (_uniform(term.context, 0, term.genes) for term in some)
-            yield some[0].weights, reduce(operator.iadd, polynomials).view(np.int64)
+    """Weights and polynomials. Those that need no product are added first, while 63 bits last."""
+    for (folded, _), group in groupby(terms, lambda term: (term.folded, term.weights.tobytes())):
+        alike = list(group)
+        if folded:
+            yield from ((_ONE, term.applied(_signed(term))) for term in alike)
+        else:
+            for at in range(0, len(alike), 127):
+                yield alike[0].weights, reduce(operator.iadd, map(_signed, alike[at : at + 127]))
+
+
+def _signed(term: Term) -> Integers:
+    return _uniform(term.context, 0, term.genes).view(np.int64)
 
 
 def _switch(residues: Words) -> Words:

@@ -42,6 +42,12 @@ class Term(NamedTuple):
     context: bytes
     genes: range
     weights: Integers  # (genes or 1, 1)
+    folded: bool = False  # the genes, at most 127 with weights of ±1, are added up into one
+
+    def applied(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """What a row for each gene adds to the combination."""
+        weighted = rows * self.weights
+        return weighted.sum(0, keepdims=True) if self.folded else weighted
 
 
 class Engine(ABC):

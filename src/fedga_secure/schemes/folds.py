@@ -58,7 +58,8 @@ def opened(
 ) -> Floats:
     """Checked like any model. `layout` is that of the model before it was folded."""
     signs, (batch,) = _signs(seed, layout), fold.header.packing.sections()
-    terms = [Term(source.context, range(n, n + 1), signs[n, None]) for n in range(len(signs))]
+    runs = (range(len(signs))[at : at + _AT_ONCE] for at in range(0, len(signs), _AT_ONCE))
+    terms = [Term(source.context, genes, signs[genes], folded=True) for genes in runs]
     ciphers = codec.engine.load(fold.genes(batch.genes).read(), fold.header.coding(batch))
     rows = codec.engine.decrypt(ciphers, batch.length, terms)
     codec.verify(rows, terms, np.array([source.uploads * len(signs)]))

@@ -97,7 +97,7 @@ class Codec:
     def verify(self, rows: Floats, terms: Iterable[Term], uploads: Array, mutated: Any = 0) -> None:
         """`uploads` is how many went into each gene, each counted by its weight squared."""
         engine, header = self.engine, self.header
-        tags = sum(engine.checks.tags(t.context, t.genes) * t.weights for t in terms)
+        tags = sum(t.applied(engine.checks.tags(t.context, t.genes)) for t in terms)
         expected = engine.checks.of_weights(rows[:, CHECK_VALUES:]) - mutated
         expected += tags / header.packing.headroom
         variance = uploads * engine.step(header.upload_width) ** 2
