@@ -75,7 +75,7 @@ def main() -> None:
         with over.open("w") as file:
             print(*(f"c{k}" for k in range(99)), "y", sep=",", file=file)
             file.writelines("1," * 99 + "0\n" for _ in range(600_000))
-        print("| 60 million cells, refused | 120 MB |", measure("-c", _LOAD, over), "|")
+        print("| 60 million cells, refused | 120 MB |", measure("-c", _LOAD, over), "| |")
 
 
 if __name__ == "__main__":
