@@ -166,7 +166,8 @@ def test_a_sample_leaves_nothing_in_the_model_or_for_the_next(place, fix_chance)
     x[6] = 1000
     dataset, others = TensorDataset(x, Y), [at for at in range(12) if at != 6]
     without = total(model, dataset, others, fix_chance)
-    assert (total(model, dataset, range(12), fix_chance) - without).norm() <= CLIP * 1.0001
+    apart = without + total(model, dataset, [6], fix_chance)
+    assert torch.allclose(total(model, dataset, range(12), fix_chance), apart, atol=1e-6)
     assert model.top.max() == 5
 
 

@@ -30,7 +30,9 @@ def sections(findings: Findings, here: str | None = None) -> list[Section]:
     if overall:
         found.append(
             Section(
-                "Results" + " of all sites" * bool(findings.summed_over),
+                "Results"
+                + " of all sites" * bool(findings.summed_over)
+                + ", with noise" * findings.is_noisy,
                 text=[_tested_on(overall, positive)],
                 tiles=_tiles(overall),
                 figures=list(_plots(task, overall)),
