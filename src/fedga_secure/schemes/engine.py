@@ -46,7 +46,7 @@ class Term(NamedTuple):
 
     def applied(self, rows: NDArray[Any]) -> NDArray[Any]:
         """What a row for each gene adds to the combination."""
-        weighted = rows * self.weights
+        weighted: NDArray[Any] = rows * self.weights
         return weighted.sum(0, keepdims=True) if self.folded else weighted
 
 
