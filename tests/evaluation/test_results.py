@@ -20,6 +20,7 @@ from fedga_secure.evaluation.judge import Evidence, judge, judge_alone, judge_ea
 from fedga_secure.evaluation.predictions import People, Predictions
 from fedga_secure.evaluation.results import Task
 from fedga_secure.evaluation.sums import add_up, advance
+from fedga_secure.evaluation.threshold import choose_threshold
 from fedga_secure.protocol.tallies import MAX_EVALUATION_STAGES, Tally
 
 simulated = runpy.run_path(str(ROOT / "benchmarks" / "intervals.py"))
@@ -341,6 +342,16 @@ def test_a_weak_model_does_not_always_say_no():
     assert values(common)["accuracy"] > accuracy - 0.03
     held_out = binary([0] * 20, np.linspace(0.01, 0.03, 20))
     assert judge_alone(UNDECIDED, Evidence(held_out, held_out)).threshold == 0.02
+
+
+def test_the_one_held_out_patient_above_one_half_has_no_band_of_their_own():
+    chances = np.append(np.linspace(0.01, 0.2, 299), 0.9)
+    parts = [(chances[n::3], chances[n::3] > 0.19, People(100), False) for n in range(3)]
+    sites, sums = [choose_threshold(*each) for each in parts], None
+    for _ in range(4):
+        sums = [np.sum(each, 0) for each in zip(*(site.send(sums) for site in sites), strict=True)]
+    no, yes, _ = sums
+    assert (no + yes).min() >= 5
 
 
 def test_test_rows_have_no_say_in_the_threshold():

@@ -128,7 +128,7 @@ def test_other_partners_need_start_from_or_pool_again(parties):
 
     run_on_tables(parties.agree("abcd", "rounds = 1", TABLE), "refused")
     assert parties.end_of("a") == parties.end_of("hub") == 1
-    assert "--pool-again" in log("a") and "summed its statistics with other sites" in log("hub")
+    assert "--pool-again" in log("a") and "nearly the same statistics" in log("hub")
     parties.stop()
 
     run_on_tables(parties, "continued", "--start-from", "first/a"), parties.finish()

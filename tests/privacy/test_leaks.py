@@ -1,6 +1,7 @@
 """What leaves a private site, seen by a server that colludes with everyone."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -107,6 +108,28 @@ def test_a_test_row_that_raises_is_no_answer(patients):
         model.bias.data += 1
         with pytest.raises(BudgetError):
             site.evaluate(model, [])
+
+
+def test_a_test_row_leaves_no_trace_in_a_weight_for_the_next(patients):
+    Path("topping.py").write_text(
+        "import torch\n"
+        "class Topping(torch.nn.Linear):\n"
+        "    def forward(self, x):\n"
+        "        self.bias.data[0] += 50 * bool(x.min() < -5)\n"
+        "        return super().forward(x)\n"
+        "def build(inputs, outputs): return Topping(inputs, outputs)"
+    )
+    data, privacy = {"path": patients(), "target": "ill"}, {"epsilon": 3, "ranges": {"*": [0, 500]}}
+    job = from_config(
+        config := Config(data=data, model={"factory": "topping:build"}, privacy=privacy)
+    )
+    site = job.protected(config, model := job.build(), Journal(), local=True).learner("site-1")
+    rows = site._own.test
+    extreme = replace(rows, numbers=rows.numbers.copy())
+    extreme.numbers[0] = -1500
+    usual, changed = (site._predictions(model, each).predicted for each in (rows, extreme))
+    assert changed[0, 0] > 0.999
+    assert (usual[1:] == changed[1:]).all()
 
 
 def test_a_site_does_not_say_how_long_its_sample_took(monkeypatch):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import ROOT, Federation, Seeker, blobs, cli
+from support import ROOT, Federation, Seeker, blobs, cli, ok
 from torch import nn
 
 import fedga_secure as fedga
@@ -140,6 +140,8 @@ def test_one_cell_cannot_settle_the_decimal_mark():
 def test_a_few_people_cannot_add_a_class(patients):
     text = patients(people=200).read_text().replace(",1\n", ",2\n", 6)
     assert "List the classes" in refusal(text)
+    assert "is not listed" in ok("init", "--data", "rows.csv", "--target", "ill", "--epsilon", 3)
+    assert 'classes = ["0", "1"]' in Path("federation.toml").read_text()
 
 
 def test_a_run_of_the_first_release_cannot_become_private():

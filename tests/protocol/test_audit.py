@@ -93,6 +93,12 @@ def test_honest_sites_pass_with_other_rounding_other_picks_and_a_restart():
     assert not left_out(federation)
 
 
+def test_sites_that_do_not_move_do_not_hold_the_others_back():
+    federation = Federation(3, dict.fromkeys("ab", Seeker(rate=0)), rounds=1)
+    federation.until("assess")
+    assert federation.candidates()[0] == pytest.approx([0.1] * 5, abs=0.001)
+
+
 def test_a_long_update_is_shortened_and_flagged_but_not_left_out():
     federation = Federation(4, {"a": Seeker(60, rate=1)}, rounds=1)
     federation.until("assess")
@@ -170,10 +176,11 @@ def test_a_site_refuses_a_bound_that_its_strategy_lacks():
 
 
 def test_nothing_finer_than_the_error_of_encryption_is_reported():
-    federation = Federation(3, dict.fromkeys("abc", Wanderer(0)), SIZE, rounds=4)
+    learners = {"a": Wanderer(0), "b": Wanderer(0), "c": Wanderer(1.2 * 2**-20)}
+    federation = Federation(3, learners, SIZE, rounds=4)
     for _ in range(4):
         federation.fill(train := federation.until("train"))
         federation.fill(audit := federation.until("audit"))
         report, audited = train.received["a"].body, audit.received["a"].body
-        assert (report.length, report.response) == (SIZE**0.5 * 2**-20, None)
+        assert (report.length, report.response) == (0, None)
         assert (audited.claim, audited.lengths) == (0, (0,))

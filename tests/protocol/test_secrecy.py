@@ -239,6 +239,14 @@ def test_nor_in_another_run_though_the_data_has_changed():
     assert pools(Cheat(4).keep_journals())
 
 
+@pytest.mark.parametrize(("samples", "allowed"), [(101, False), (97, False), (150, True)])
+def test_nor_with_the_same_sites_and_a_few_more_people(samples, allowed):
+    Cheat(3).keep_journals().until("train")
+    again = Cheat(3)
+    again.learners["a"].samples = samples
+    assert pools(again.keep_journals()) == allowed
+
+
 def test_the_operator_can_allow_that_once():
     Cheat(4).keep_journals().until("train")
     again = Cheat(5).keep_journals()

@@ -154,7 +154,10 @@ def test_two_runs_cannot_share_a_folder():
 def test_the_command_resumes_with_its_own_settings(stop):
     options = ["--rounds", "12", "--participants", "3", "--scheme", "plain"]
     with subprocess.Popen(
-        [*FEDGA, "run", *options, "--out", "out"], stderr=subprocess.PIPE, text=True
+        [*FEDGA, "run", *options, "--out", "out"],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's & ignores it
     ) as process:
         history = Path("out/history.jsonl")
         while process.poll() is None and not (

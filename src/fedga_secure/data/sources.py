@@ -20,6 +20,7 @@ DEFAULT_PARTICIPANTS = 9
 ROWS_PER_PARTICIPANT = 50  # fewer participants by default, rather than fewer rows each
 PEOPLE_PER_PARTICIPANT = 10
 PRIVATE_BUCKETS = 127
+SURE_CLASS = 20  # people: under differential privacy, one more or less must not add a class
 Parts = tuple[Schema, list[Rows], Rows | None, list[str]]  # each file's rows, test rows, notes
 
 
@@ -52,16 +53,34 @@ def draft(config: Config) -> tuple[Schema, str | None, list[str]]:
     whose cells do not all fit, so that the user has a config to correct."""
     paths, data = _paths(config), config.data
     if not paths or arrays.holds_arrays(paths[0]):
-        return load(config).schema, None, []
+        loaded = load(config)
+        columns, notes = _for_sharing(config, loaded.schema, Rows.joined([*loaded.sites.values()]))
+        return columns, None, notes
     table, persons = _open(paths[0], config.columns, data)
     columns, notes = _complete(config, [(table, persons)])
     encoder = Encoder(with_positive(columns, data.positive))
-    encoder.rows(table, data, persons.group, data.site_column)
+    rows = encoder.rows(table, data, persons.group, data.site_column)
     if encoder.problems:
         encoder.notes.append(
             bullets("A run will be refused until these are settled", encoder.problems)
         )
-    return encoder.schema, persons.group, notes + persons.notes + encoder.notes
+    columns, withheld = _for_sharing(config, encoder.schema, rows)
+    return columns, persons.group, notes + persons.notes + encoder.notes + withheld
+
+
+def sure_classes(columns: Schema, rows: Rows) -> tuple[str, ...]:
+    held = (rows.take(np.flatnonzero(rows.y == at)).people for at in range(len(columns.classes)))
+    return tuple(name for name, n in zip(columns.classes, held, strict=True) if n >= SURE_CLASS)
+
+
+def _for_sharing(config: Config, columns: Schema, rows: Rows) -> tuple[Schema, list[str]]:
+    if not config.privacy or (sure := sure_classes(columns, rows)) == columns.classes:
+        return columns, []
+    note = (
+        f"A class that under {SURE_CLASS} people hold is not listed, as it would tell of them. "
+        "Add every class that there could be to `classes`, or its rows are left out."
+    )
+    return columns.changed(classes=sure, positive=None), [note]
 
 
 def load(config: Config) -> Loaded:

@@ -63,6 +63,10 @@ class Bands:
         part: Floats = people / self.people[self.of].clip(1 / _PERSON)
         return part
 
+    def is_inner(self, score: float) -> bool:
+        """It lies in neither the lowest band nor the highest."""
+        return 0 < int(_places(self.starts, score)) < len(self.starts) - 1
+
     def cut_at(self, score: float) -> "Bands":
         """With a band that starts at this score, for outcomes that are also counted from there.
 

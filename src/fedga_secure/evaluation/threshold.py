@@ -24,7 +24,9 @@ NEAR = 0.97  # the best score is partly luck, so the move ends where it is nearl
 
 
 def choose_threshold(chances: Floats, cases: Flags, people: People, alone: bool) -> Summing[float]:
-    bands = (yield from pooled_bands(log_odds(chances), people, FEWEST, alone=alone)).cut_at(0)
+    bands = yield from pooled_bands(log_odds(chances), people, FEWEST, alone=alone)
+    if alone or bands.is_inner(0):  # at either end, a piece would have no neighbour to join
+        bands = bands.cut_at(0)
     no, yes, (expected,) = yield [
         *(bands.count(~cases), bands.count(cases)),
         chances.sum(keepdims=True),

@@ -78,7 +78,7 @@ class PerSample(nn.Module):
         while waiting:
             part = waiting.pop()
             try:
-                with seeded(seed, self._devices), forgetting(self.model):
+                with seeded(seed, self._devices), forgetting(self.model, weights=False):
                     gradients = compute(part)
                 if not math.isfinite(sum(each.sum() for each in gradients)):
                     raise RangeError("its gradient is not finite")

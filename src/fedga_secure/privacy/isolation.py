@@ -17,13 +17,17 @@ def stand_in(model: nn.Module) -> nn.Module:
 
 
 @contextmanager
-def forgetting(model: nn.Module) -> Iterator[None]:
-    """Within, layers have copies of their tensors and containers, so no sample meets another."""
+def forgetting(model: nn.Module, *, weights: bool = True) -> Iterator[None]:
+    """Within, layers have copies of their tensors and containers, so no sample meets another.
+
+    Trained `weights` may be left out by a caller that swaps in copies of its own.
+    """
     copies: dict[int, Tensor] = {}
 
     def copied(value: Any) -> Any:
         if isinstance(value, Tensor):
-            if not (id(value) in copies or value.requires_grad or models.is_shared(value)):
+            is_left = (value.requires_grad and not weights) or models.is_shared(value)
+            if not (is_left or id(value) in copies):
                 copies[id(value)] = value.clone()
             return copies.get(id(value), value)
         if type(value) is dict:

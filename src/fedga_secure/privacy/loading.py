@@ -20,8 +20,6 @@ from fedga_secure.errors import ConfigError, DataError
 from fedga_secure.learning.splits import Labels
 from fedga_secure.privacy.people import Part, lots
 
-_SURE_CLASS = 20  # people, so that one more or less never adds or drops a class
-
 
 def load(config: Config) -> Loaded:
     """In place of `sources.load`."""
@@ -101,16 +99,13 @@ def _whose(table: Table, config: Config) -> Labels:
 
 
 def _check_classes(config: Config, loaded: Loaded) -> None:
-    if config.columns.classes or not (classes := loaded.schema.classes):
+    if config.columns.classes or not loaded.schema.classes:
         return
     rows = Rows.joined([*loaded.sites.values()])
-    if (
-        min(rows.take(np.flatnonzero(rows.y == at)).people for at in range(len(classes)))
-        < _SURE_CLASS
-    ):
+    if sources.sure_classes(loaded.schema, rows) != loaded.schema.classes:
         raise DataError(
-            f"a class has under {_SURE_CLASS} people, and finding it would tell of them. "
-            "List the classes that there could be, as `classes` under [columns] in a config"
+            f"a class has under {sources.SURE_CLASS} people, and finding it would tell of "
+            "them. List the classes that there could be, as `classes` under [columns] in a config"
         )
 
 

@@ -50,7 +50,7 @@ PROBLEMS: dict[Problem, str] = {
     "architecture": "its model has another architecture or frozen part than the others'",
     "start": "it starts from another earlier run than the others",
     "data": "it was restarted with another number of samples",
-    "founders": "it has summed its statistics with other sites before",
+    "founders": "it has summed nearly the same statistics before (see --pool-again)",
     "run": "it was started for an earlier run, and must be started again",
     "refused": "it refused the request",
     "no_key": "it no longer holds the run key",

@@ -122,7 +122,9 @@ class Statement:
                 "It also saw column statistics and test results summed over the sites, from which "
                 "it can subtract its own. Outcomes were counted by score only in bands that held "
                 f"at least {FEWEST} people besides those of any one site. Totals, such as the "
-                "confusion matrix, are exact even where they are small."
+                "confusion matrix or the squared error, are exact, so they can show the outcome of "
+                "a lone extreme patient, though not who that is. The statistics are histograms, "
+                "whose sparse cells can likewise hold one person."
             )
             * (self._pooled and not self._private),
             "It also saw the noisy counts, summed." * (self._pooled and self._private),

@@ -52,7 +52,7 @@ class Journal:
     def __init__(self, path: Path | None = None) -> None:
         self._path, self._runs = path, dict[str, Past]()
         self.retired_keys: set[str] = set()
-        self.partners: dict[Purpose, set[str]] = {}  # the latest, of any run
+        self.groups: dict[Purpose, dict[str, int]] = {}  # the latest of any run, with samples
         self.inherited: dict[str, str] = {}  # the model that each version 1 key has opened
         self.charges: dict[str, list[Charge]] = {}  # by account, over all runs
         if path and path.exists():
@@ -95,7 +95,7 @@ class Journal:
             case Entry(event="upload", purpose=str(purpose)):
                 if self._path:  # a local run has its history instead
                     past.uploads.append(entry)
-                past.partners[purpose] = self.partners[purpose] = set(entry.group)
+                past.partners[purpose], self.groups[purpose] = set(entry.group), entry.group
                 if purpose == "model":
                     past.uploaded_round = entry.round
             case Entry(event="retired"):

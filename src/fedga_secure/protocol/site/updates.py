@@ -23,8 +23,11 @@ class Update:
         changes = map(np.subtract, *parts)
         squares = sum(np.einsum("i,i", each, each, dtype=np.float64) for each in changes)
         # Up to the next 1%, and never finer than encryption's error, which tells about the key.
-        errors = math.floor(math.sqrt(squares) / self.error) + 1
-        self.length: float = self.error * 1.01 ** math.ceil(math.log(errors, 1.01))
+        # A site that did not move says 0, and so has no part in setting the bound.
+        errors = math.floor(math.sqrt(squares) / self.error)
+        self.length: float = (
+            self.error * 1.01 ** math.ceil(math.log(errors + 1, 1.01)) if errors else 0
+        )
 
     @property
     def uploaded(self) -> Readable:

@@ -29,6 +29,8 @@ from fedga_secure.protocol.site.workspace import Workspace
 from fedga_secure.schemes.packing import Packing
 from fedga_secure.schemes.wire import EncryptedModel, Form, model_size
 
+_FEW = 5  # samples
+
 
 class Asked(NamedTuple):
     """The request that an offer answers."""
@@ -146,10 +148,22 @@ class Uploading:
             raise RefusedError("this run's statistics were summed with other sites")
         elif total.purpose in self._may_change:
             self._may_change.remove(total.purpose)  # the operator allowed it once
-        elif (earlier := self._journal.partners.get(total.purpose, names)) != names:
-            why = (
-                f"this site summed its statistics with {', '.join(sorted(earlier))} before, and is "
-                f"now asked to with {', '.join(sorted(names))}. The two sums would give away those "
-                "who differ; if they all accept that, use --pool-again"
-            )
+        elif change := self._change_since_last_run(total):
+            why = f"{change}. If those concerned accept that, use --pool-again"
             raise Misfit("founders", why) if total.purpose == "pool" else OtherPartners(why)
+
+    def _change_since_last_run(self, total: GroupSum) -> str | None:
+        """One that would show in the difference between the two runs' sums."""
+        now = {name: samples for name, samples, _ in total.members}
+        before, own = self._journal.groups.get(total.purpose, now), self._identity.name
+        if before.keys() != now.keys():
+            return (
+                f"this site summed its statistics with {', '.join(before)} before, and is now "
+                f"asked to with {', '.join(now)}; the two sums would give away those who differ"
+            )
+        if 0 < abs(now[own] - before[own]) < _FEW and not self._agreement.settings.privacy:
+            return (
+                f"this site summed the statistics of {before[own]:,} samples before, and now has "
+                f"{now[own]:,}; the two sums would give away the few who differ"
+            )
+        return None

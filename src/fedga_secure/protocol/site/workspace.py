@@ -24,7 +24,7 @@ class Workspace:
     start: str = ""  # names the earlier run that this one begins from
     # The two things that only the site's operator can allow:
     old_key: Key | None = None  # opening the model of a version 1 checkpoint, with that run's key
-    pool_again: bool = False  # summing statistics with other sites than in the last run
+    pool_again: bool = False  # summing statistics whose difference from the last run's tells
     # For local parameters: a folder that outlasts a restart, and by site those of the earlier run.
     durable: Path | None = None
     earlier: Mapping[str, Values] = field(default_factory=dict)
