@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import Federation
 
 from fedga_secure.errors import MismatchError, RefusedError
-from fedga_secure.evolution import privacy
+from fedga_secure.evolution import group_rule
 from fedga_secure.keys.identity import Identity
 from fedga_secure.protocol import messages as m
 from fedga_secure.protocol import tickets
@@ -98,7 +98,7 @@ def test_colluders_cannot_cut_the_ring_of_masks(count, min_size, gap):
 @given(st.lists(st.integers(1, 10**9), min_size=5, max_size=9), st.integers(3, 5))
 def test_no_colluders_leave_one_member_with_too_large_a_share(samples, min_size):
     weights = [
-        *privacy.weights(dict(enumerate(samples)), Settings(min_group_size=min_size)).values()
+        *group_rule.weights(dict(enumerate(samples)), Settings(min_group_size=min_size)).values()
     ]
     for honest in itertools.combinations(weights, len(weights) - (min_size - 2)):
         assert max(honest) <= 0.6 * sum(honest) + 1e-3

@@ -7,7 +7,7 @@ import torch
 from support import Seeker, vector
 
 import fedga_secure as fedga
-from fedga_secure.report.privacy import Statement
+from fedga_secure.report.statement import Statement
 from fedga_secure.settings.run import Settings
 
 

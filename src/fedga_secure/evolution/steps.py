@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fedga_secure.errors import ConfigError, PrivacyError
-from fedga_secure.evolution import breeding, grouping, privacy, sampling, watch, weighing
+from fedga_secure.evolution import breeding, group_rule, grouping, sampling, watch, weighing
 from fedga_secure.evolution.bounding import Bound
 from fedga_secure.evolution.grouping import Groups, Membership
 from fedga_secure.evolution.guard import Guard, leading
@@ -223,7 +223,7 @@ def _voices(rules: Rules, memory: Memory, reports: Reports) -> dict[str, Report]
     admitted = memory.watch.admitted(reports) or dict(reports)
     if len(admitted) < rules.settings.min_group_size:
         return admitted
-    weights = privacy.weights({n: each.samples for n, each in admitted.items()}, rules.settings)
+    weights = group_rule.weights({n: each.samples for n, each in admitted.items()}, rules.settings)
     return {name: replace(admitted[name], samples=weight) for name, weight in weights.items()}
 
 
@@ -254,7 +254,7 @@ def _select(rules: Rules, round: int, reports: Reports, random: np.random.Genera
 
 def _weigh(settings: Settings, names: Sequence[str], reports: Reports) -> Group:
     samples = {name: reports[name].samples for name in names}
-    weights = privacy.weights(samples, settings)
+    weights = group_rule.weights(samples, settings)
     fitness = np.average([reports[name].fitness for name in names], weights=[*weights.values()])
     return Group(weights, weighing.worth(names, samples, settings), float(fitness))
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedga_secure.evolution import bounding, conduct, privacy
+from fedga_secure.evolution import bounding, conduct, group_rule
 from fedga_secure.evolution.bounding import Bound
 from fedga_secure.evolution.conduct import Conduct
 from fedga_secure.evolution.grouping import Groups
@@ -112,7 +112,7 @@ def audit(
         if length is None:
             left_out |= dict.fromkeys(group, UNAUDITED)
             continue
-        weights = privacy.weights({name: reports[name].samples for name in group}, settings)
+        weights = group_rule.weights({name: reports[name].samples for name in group}, settings)
         overdrafts = {
             name: limit.overdrawn(watch.overdrafts.get(name, 0), claim)
             for name, claim in bounding.claims_of(weights, claims, length).items()

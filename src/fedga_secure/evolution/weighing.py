@@ -7,7 +7,7 @@ equally weighted samples whose mean would be as precise.
 from collections.abc import Mapping, Sequence
 
 from fedga_secure.errors import ConfigError, bullets
-from fedga_secure.evolution import grouping, privacy
+from fedga_secure.evolution import group_rule, grouping
 from fedga_secure.evolution.grouping import Groups
 from fedga_secure.settings.run import Settings
 
@@ -15,7 +15,7 @@ _NEARLY = 0.95  # of one group's worth, which several groups must keep
 
 
 def worth(names: Sequence[str], samples: Mapping[str, int], settings: Settings) -> float:
-    weights = privacy.weights({name: samples[name] for name in names}, settings)
+    weights = group_rule.weights({name: samples[name] for name in names}, settings)
     return sum(weights.values()) ** 2 / sum(w * w / samples[name] for name, w in weights.items())
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from fedga_secure.errors import RefusedError
-from fedga_secure.evolution import privacy
+from fedga_secure.evolution import group_rule
 from fedga_secure.recipe import AVERAGE_BUDGET, BUDGET, Blend, max_noise
 from fedga_secure.records import Record
 from fedga_secure.schemes import streams
@@ -58,7 +58,7 @@ class GroupSum(Record):
         """What each upload counts for. A tally's parts count alike."""
         if self.tally:
             return dict.fromkeys(self.names, 1)
-        return privacy.weights({name: samples for name, samples, _ in self.members}, settings)
+        return group_rule.weights({name: samples for name, samples, _ in self.members}, settings)
 
     def tally_packing(self) -> Packing:
         assert self.tally
@@ -69,7 +69,7 @@ class GroupSum(Record):
             raise RefusedError(f"a sum that was made for another purpose is given as a {purpose}")
         if self.names != sorted(self.names):
             raise RefusedError("a group's members are out of order")
-        (privacy.check_size if self.tally else privacy.check)(self.names, settings)
+        (group_rule.check_size if self.tally else group_rule.check)(self.names, settings)
 
 
 class Scope(NamedTuple):

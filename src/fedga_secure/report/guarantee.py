@@ -16,6 +16,7 @@ NOISY_METHOD = (
     "Joint figures come from noisy counts of one row for each person, and their intervals allow "
     "for the noise. A site's own figures are exact, and outside the privacy guarantee."
 )
+_CUT = "The noisy R2 and RMSE count no error as over 3 standard deviations, which flatters them"
 
 
 class Guarantee(Record):
@@ -57,6 +58,8 @@ class Guarantee(Record):
             f"{name} {units.metric(name, each.value)} (95%: {units.limits(name, each)})"
             for name, each in estimates.items()
         ]
+        if self.results and "RMSE" in self.results.estimates:
+            noisy.append(_CUT)
         alone = "\nA run in another folder has its own budget; publishing both costs both"
         facts = [
             ("Privacy", self.in_brief() + alone * self.is_local),

@@ -8,7 +8,7 @@ from pydantic import Field
 from fedga_secure.evaluation.results import Findings
 from fedga_secure.records import Record
 from fedga_secure.report import findings as words
-from fedga_secure.report import privacy, units
+from fedga_secure.report import statement, units
 from fedga_secure.report.guarantee import Guarantee
 from fedga_secure.report.layout import Cells, Facts
 from fedga_secure.settings.run import SchemeName, StrategyName
@@ -130,7 +130,7 @@ class Summary(Tested):
         return [
             *super().facts(),
             *self.course(),
-            *privacy.in_brief(self.scheme, bool(self.guarantee)),
+            *statement.in_brief(self.scheme, bool(self.guarantee)),
         ]
 
 

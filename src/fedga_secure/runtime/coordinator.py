@@ -10,8 +10,8 @@ from fedga_secure.protocol.records import RoundRecord
 from fedga_secure.protocol.server.inbox import Inbox
 from fedga_secure.protocol.server.run import Server
 from fedga_secure.report.guarantee import Guarantee
-from fedga_secure.report.privacy import Statement
 from fedga_secure.report.rounds import reasons
+from fedga_secure.report.statement import Statement
 from fedga_secure.report.summary import Summary, without_values
 
 log = logging.getLogger("fedga_secure")

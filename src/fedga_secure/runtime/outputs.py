@@ -16,8 +16,8 @@ from fedga_secure.protocol.site.opening import Outcome
 from fedga_secure.report import record
 from fedga_secure.report.guarantee import Guarantee
 from fedga_secure.report.pages import site_page
-from fedga_secure.report.privacy import Statement
 from fedga_secure.report.record import RunRecord, Sending
+from fedga_secure.report.statement import Statement
 from fedga_secure.report.summary import SiteSummary, Summary, without_values
 from fedga_secure.runtime.folder import write_reports
 from fedga_secure.runtime.job import Job

@@ -14,8 +14,8 @@ from fedga_secure.settings.run import SchemeName, Settings
 def _reports(private: bool) -> str:
     always = "the settings, who took part, the model's size, sample counts, timings"
     if private:
-        return f"{always}, and no loss or fitness"
-    return f"{always}, picks, and each site's rounded losses, fitness and metrics"
+        return f"{always}, any audit figures, and no loss or fitness"
+    return f"{always}, picks, and each site's rounded losses, metrics and audit figures"
 
 
 def in_brief(scheme: SchemeName, private: bool) -> Facts:
