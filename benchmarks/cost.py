@@ -11,7 +11,7 @@ from unittest.mock import patch
 import torch
 from common import publish
 from convergence import FEDAVG, GENETIC, SETTINGS, goal, reach, tuned
-from fashion import crypto_seconds, mean, network
+from fashion import mean, network
 from torch import nn
 
 import fedga_secure as fedga
@@ -44,7 +44,8 @@ def ours(tensors):
     """A whole round with momentum, masks, checks and the audit."""
     model = nn.ParameterList([0.1 * torch.randn(size) for size in tensors])
     record = fedga.train(model, [Drifting() for _ in range(SITES)], rounds=4).history[2]
-    return record.bytes_up + record.bytes_down, crypto_seconds(record)
+    seconds = sum(record.seconds[stage] for stage in ("encrypt", "mix", "decrypt"))
+    return record.bytes_up + record.bytes_down, seconds
 
 
 def flares(tensors):

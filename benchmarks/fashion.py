@@ -116,8 +116,6 @@ def train(run):
         "curve": [record.test_metric for record in history],
         "final": accuracy(result.model),
         "candidates": [record.candidates for record in history],
-        "bytes": [record.bytes_up + record.bytes_down for record in history],
-        "crypto": [crypto_seconds(record) for record in history],
         "found": len(excluded & bad),
         "wronged": len(excluded - bad),
         "left_out": len(left_out - bad),
@@ -131,7 +129,3 @@ def runs(folder, **options):
 
 def mean(results, key):
     return np.mean([result[key] for result in results], axis=0)
-
-
-def crypto_seconds(record):
-    return sum(record.seconds[stage] for stage in ("encrypt", "mix", "decrypt"))

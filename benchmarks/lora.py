@@ -21,7 +21,7 @@ VARIANTS = {
     "genetic": {},
     "momentum 0.9": {"momentum": 0.9, "refinement": False, "audit": False},
 }
-SEEDS, TEST_ROWS = range(200, 202), 700
+SEEDS, TEST_ROWS = range(200, 203), 700
 
 
 def fine_tune(case):

@@ -22,7 +22,7 @@ from fedga_secure.runtime.local import LocalRun
 
 LARGE = ("Adult", "California", "mammography")
 SMALL = ("Australian credit", "contraception", "fish toxicity", "image segments", "orange juice")
-SEEDS = {"heart": 8, "brca": 2} | dict.fromkeys(LARGE, 2) | dict.fromkeys(SMALL, 4)
+SEEDS = {"heart": 10, "brca": 2} | dict.fromkeys(LARGE, 2) | dict.fromkeys(SMALL, 5)
 SKEWED = [  # table, sites, alpha
     *product(LARGE, [6], [0.5]),
     *((table, *split) for table in SMALL for split in [(3, 0.1), (5, 0.1)]),
@@ -79,7 +79,7 @@ def clean_runs(images, folder):
         "Tables, Dirichlet 0.1 to 0.5, 3 to 20 sites": [*sweep(table_run, skewed).values()],
         "Fashion-MNIST, IID to Dirichlet 0.1, 3 to 20 sites": [
             run
-            for sites, alpha in product((3, 4, 6, 20), (None, 0.5, 0.1))
+            for sites, alpha in product((3, 4, 6, 10, 20), (None, 0.5, 0.1))
             for run in fashion.runs(images, sites=sites, alpha=alpha, rounds=20)
         ],
     }
