@@ -152,7 +152,7 @@ class Statement:
             "only sums of whole groups, each of which still mixes at least two other sites.",
             f"In a group of {size}, any {size - 1} sites can work out the last one's update.",
             "A server that cheats with a site's help can forge models, which can be built to draw "
-            "out training data.",
+            "out training data, or to make a sum show one site's update.",
             groups,
         ]
 
