@@ -101,7 +101,7 @@ def isolated(case, folder, argument):
 def whole_runs():
     rows = [["`fedga run` on digits", "CKKS", "plain"]]
     for title, config in (
-        ("Defaults: 4,810 parameters, 9 participants, 20 rounds", ""),
+        ("Defaults: 9 participants, 20 rounds", ""),
         (
             "10M parameters, 3 participants, 3 rounds",
             "participants=3\nrounds=3\nmodel.hidden=[3100,3100]",

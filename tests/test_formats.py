@@ -12,7 +12,7 @@ import torch
 from fuzzing import attempt, targets
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ROOT, Seeker, flat, ok, opened, vector
+from support import ROOT, Seeker, cli, flat, ok, opened, vector
 
 import fedga_secure as fedga
 from fedga_secure.bench.figures import Overhead
@@ -20,8 +20,10 @@ from fedga_secure.config.file import load_config
 from fedga_secure.keys.folder import KeyFolder
 from fedga_secure.keys.roster import Roster, read_exported
 from fedga_secure.network.parcels import Manifest
+from fedga_secure.protocol.site.journal import Journal
 from fedga_secure.records import parse
 from fedga_secure.report.comparison import Comparison
+from fedga_secure.report.record import RunRecord
 from fedga_secure.report.summary import Summary
 
 SAMPLES = ROOT / "tests" / "samples"
@@ -95,6 +97,32 @@ def test_a_stored_checkpoint_resumes():
     )
     assert [record.round for record in result.history] == [1, 2, 3]
     assert flat(result.model).min() > 0.7
+
+
+def test_a_checkpoint_of_version_2_resumes():
+    shutil.copytree(SECOND / "stopped", ".", dirs_exist_ok=True)
+    result = fedga.train(
+        vector(torch.zeros(3)), [Seeker()] * 3, rounds=3, out="run", resume=True, keys="vault"
+    )
+    assert [record.round for record in result.history] == [1, 2, 3]
+    assert flat(result.model).min() > 0.7
+
+
+def test_a_stored_journal_is_remembered():
+    journal = Journal(Path(shutil.copy(SECOND / "a.journal", ".")))
+    assert journal.groups == {each: dict.fromkeys("abc", 100) for each in ("pool", "model")}
+    assert len(journal.retired_keys) == 1
+
+
+def test_a_private_run_of_version_2_predicts_and_keeps_its_budget_spent():
+    folder, rows = SECOND / "finished", SECOND / "rows.csv"
+    predicted = [line.split(",")[1] for line in ok("predict", folder, rows).splitlines()[1:]]
+    assert (predicted[0], predicted[-1]) == ("no", "yes")
+    options = ["--data", rows, "--target", "ill", "--participants", 3, "--epsilon", 8]
+    Path("c.toml").write_text("model.hidden = []")
+    assert "already spent" in cli("run", "c.toml", *options, "--start-from", folder).err
+    for kind, file in ((Summary, "summary.json"), (RunRecord, "record.json")):
+        assert parse(kind, (folder / file).read_bytes(), file)
 
 
 def test_a_stored_model_predicts():

@@ -5,6 +5,7 @@ are derived. Receivers work the context out themselves, so a false description f
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
@@ -92,9 +93,15 @@ class Scope(NamedTuple):
             *(total.purpose, self.run, self.fingerprint, total.round, total.exchange),
             *(total.request, b"".join(known), total.about or ""),
             *((total.bound or 0.0).hex(), *(total.tally or (0, 0))),
-            *(part for each in total.members for part in (*each, weights[each.name])),
+            _digest_of(total.members, tuple(weights[name] for name in total.names)),
         )
         return Source(context, len(total.members))
+
+
+@lru_cache(maxsize=4 * MAX_GROUPS)  # a sum is met in several exchanges, and by every local site
+def _digest_of(members: tuple[Member, ...], weights: tuple[int, ...]) -> bytes:
+    pairs = zip(members, weights, strict=True)
+    return streams.digest(*(part for member, weight in pairs for part in (*member, weight)))
 
 
 class Child(Record):
