@@ -3,7 +3,6 @@
     python benchmarks/crypto.py
 
 Contenders take turns within one process, so that a machine's changing speed hits all of them alike.
-OpenFHE's wheels fit few Python versions; it joins in if OPENFHE_PYTHON names one that has it.
 """
 
 import json
@@ -95,14 +94,6 @@ def against_peers(name, parameters, cores):
         # TenSEAL prints a warning for every tensor, so the result comes back in a file.
         subprocess.check_output([sys.executable, __file__, str(parameters), file], **options)
         found = json.loads(file.read_text())
-    if cores == 1 and (python := os.environ.get("OPENFHE_PYTHON")):
-        command = [
-            python,
-            Path(__file__).with_name("openfhe_peer.py"),
-            str(parameters),
-            str(UPLOADS),
-        ]
-        found["OpenFHE"] = json.loads(subprocess.check_output(command, **options))
     ours, flare = found["In a run"], found["FLARE's recipe"]
     rows = [["Per parameter", *found, "A run against FLARE's recipe"]]
     for at, title in enumerate(("Upload", "Download, per candidate")):
