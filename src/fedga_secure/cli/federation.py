@@ -74,7 +74,7 @@ def join(
         bool, Option("--resume", help="Extend the run in --out, or carry on one of release 0.1.")
     ] = False,
     pool_again: Annotated[
-        bool, Option("--pool-again", help="Pool statistics with other sites than before.")
+        bool, Option("--pool-again", help="Pool again, though a few sites or rows differ.")
     ] = False,
     group_column: o.GroupColumn = None,
     encoding: o.Encoding = None,
