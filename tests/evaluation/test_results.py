@@ -354,6 +354,15 @@ def test_the_one_held_out_patient_above_one_half_has_no_band_of_their_own():
     assert (no + yes).min() >= 5
 
 
+@pytest.mark.parametrize("people", [12, 24, 36])
+@pytest.mark.parametrize("start", [0.2, 0.5, 0.75])
+def test_a_few_held_out_rows_leave_a_good_models_threshold_at_one_half(people, start):
+    cases = np.linspace(0, 1, people) > start
+    chances = np.where(cases, 0.8, 0.1) + np.linspace(0, 0.1, people)
+    parts = [(chances[n::3], cases[n::3], People(people // 3), False) for n in range(3)]
+    assert add_up(choose_threshold(*each) for each in parts) == 0.5
+
+
 def test_test_rows_have_no_say_in_the_threshold():
     _, held_out = drawn("2% positive, 2,000 people")
     tests = [drawn(case, seed=2)[1] for case in list(CASES)[:3]]

@@ -9,7 +9,7 @@ the best.
 import numpy as np
 from scipy.special import expit
 
-from fedga_secure.evaluation.bands import pooled_bands
+from fedga_secure.evaluation.bands import Bands, pooled_bands
 from fedga_secure.evaluation.predictions import Flags, People
 from fedga_secure.evaluation.ranking import log_odds
 from fedga_secure.evaluation.results import FEWEST
@@ -25,17 +25,27 @@ NEAR = 0.97  # the best score is partly luck, so the move ends where it is nearl
 
 def choose_threshold(chances: Floats, cases: Flags, people: People, alone: bool) -> Summing[float]:
     bands = yield from pooled_bands(log_odds(chances), people, FEWEST, alone=alone)
-    if alone or bands.is_inner(0):  # at either end, a piece would have no neighbour to join
+    if is_cut := alone or bands.is_inner(0):  # at an end, a piece has no neighbour to join
         bands = bands.cut_at(0)
     no, yes, (expected,) = yield [
         *(bands.count(~cases), bands.count(cases)),
         chances.sum(keepdims=True),
     ]
+    if not is_cut and _even_will_do(bands, yes.sum() / (no + yes).sum()):
+        return EVEN
     share, starts = expected / (no + yes).sum(), expit(bands.starts)
     if yes.sum() <= no.sum():
         return _for_rarer_class(yes, no, starts, share)
     mirrored = no[::-1], yes[::-1], 1 - np.append(starts[1:], 1)[::-1]
     return round(1 - _for_rarer_class(*mirrored, 1 - share), 12)
+
+
+def _even_will_do(bands: Bands, share: float) -> bool:
+    """Judged without outcomes by score: of those on a class's side of one half, half are of it."""
+    flagged = bands.in_cell[bands.edges >= 0].sum() / bands.in_cell.sum()
+    if share > EVEN:
+        share, flagged = 1 - share, 1 - flagged
+    return bool(share >= RARE and flagged / 2 >= FEWEST_FOUND * share)
 
 
 def _for_rarer_class(rare: Floats, common: Floats, starts: Floats, expected_share: float) -> float:
