@@ -9,18 +9,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedga_secure.errors import ConfigError
+from fedga_secure.errors import require
 from fedga_secure.learning.objective import Metric, Objective
 
 
 def objective(concordance: Metric) -> Objective:
     """A batch holds one site's rows, so this is Cox's model stratified by site."""
-    try:
-        import torchsurv  # type: ignore[import-untyped]
-    except ImportError:
-        raise ConfigError(
-            "a time to an event needs: pip install 'fedga-secure[survival]'"
-        ) from None
+    require("torchsurv", "survival", "A time to an event")
+    import torchsurv  # type: ignore[import-untyped]
+
     return Objective(partial(_cox_loss, torchsurv.neg_partial_log_likelihood), concordance)
 
 
