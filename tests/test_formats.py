@@ -90,17 +90,9 @@ def test_a_new_key_takes_no_model_of_the_old_format(scheme):
         key.decrypt(child, vector(torch.zeros(3)))
 
 
-def test_a_stored_checkpoint_resumes():
-    shutil.copytree(SAMPLES / "stopped", ".", dirs_exist_ok=True)
-    result = fedga.train(
-        vector(torch.zeros(3)), [Seeker()] * 3, rounds=3, out="run", resume=True, keys="vault"
-    )
-    assert [record.round for record in result.history] == [1, 2, 3]
-    assert flat(result.model).min() > 0.7
-
-
-def test_a_checkpoint_of_version_2_resumes():
-    shutil.copytree(SECOND / "stopped", ".", dirs_exist_ok=True)
+@pytest.mark.parametrize("samples", [SAMPLES, SECOND], ids=["version 1", "version 2"])
+def test_a_stored_checkpoint_resumes(samples):
+    shutil.copytree(samples / "stopped", ".", dirs_exist_ok=True)
     result = fedga.train(
         vector(torch.zeros(3)), [Seeker()] * 3, rounds=3, out="run", resume=True, keys="vault"
     )

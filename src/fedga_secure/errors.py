@@ -71,6 +71,10 @@ def require(module: str, extra: str, purpose: str) -> None:
         )
 
 
+def describe(error: Exception) -> str:
+    return str(error) if isinstance(error, FedGAError) else f"{type(error).__name__}: {error}"
+
+
 def bullets(title: str, lines: list[str], most: int = 40) -> str:
     rest = [f"and {len(lines) - most} more"] if len(lines) > most else []
     return "\n  - ".join([f"{title}:", *lines[:most], *rest])

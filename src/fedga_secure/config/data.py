@@ -60,10 +60,6 @@ class Schema(Section):
     def features(self) -> list[str]:
         return [*self.numbers, *self.dates, *self.codes]
 
-    @property
-    def positive_code(self) -> int | None:
-        return self.classes.index(self.positive) if self.positive in self.classes else None
-
 
 class Spelling(Section):
     """How a file is written, where the file itself leaves it open. Sites may differ in these."""

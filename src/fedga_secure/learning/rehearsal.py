@@ -9,7 +9,7 @@ from itertools import chain, islice
 import torch
 from torch import Tensor, nn
 
-from fedga_secure.errors import DataError, FedGAError
+from fedga_secure.errors import DataError
 from fedga_secure.learning import batches, models, tasks
 from fedga_secure.learning.objective import AmbiguousShapes, Objective, Step
 from fedga_secure.learning.samples import Samples
@@ -47,10 +47,6 @@ def rehearse(
         for name, trainer in sites.items():
             attempt(name, partial(trainer.first_step, stand_in))
     return problems
-
-
-def describe(error: Exception) -> str:
-    return str(error) if isinstance(error, FedGAError) else f"{type(error).__name__}: {error}"
 
 
 def _check_data(model: nn.Module, trainer: Trainer) -> None:

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import NoReturn
 
-from fedga_secure.errors import CorruptionError, FedGAError, MismatchError, StorageError
+from fedga_secure.errors import CorruptionError, FedGAError, MismatchError, StorageError, describe
 from fedga_secure.network.keeper import Keeper, SiteResult
 from fedga_secure.network.line import Line
 from fedga_secure.protocol import messages as m
 from fedga_secure.protocol.envelope import Packet
 from fedga_secure.protocol.site.opening import Outcome
 from fedga_secure.protocol.site.participant import Answer, Participant
-from fedga_secure.runtime.coordinator import describe, log
+from fedga_secure.runtime.coordinator import log
 from fedga_secure.storage import Blob
 
 _BRIEFLY = 15.0  # seconds to wait for a server from which little is left to expect

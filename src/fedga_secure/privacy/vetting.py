@@ -7,8 +7,7 @@ import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from fedga_secure.errors import ConfigError
-from fedga_secure.learning import rehearsal
+from fedga_secure.errors import ConfigError, describe
 from fedga_secure.learning.objective import Objective
 from fedga_secure.privacy import isolation
 from fedga_secure.privacy.gradients import PerSample, Source
@@ -43,7 +42,7 @@ def try_out(model: nn.Module, objective: Objective, source: Source) -> bool:
             gradients = PerSample(model, stand_in, objective, source)
             gradients.alone(np.array([0]))
         except Exception as error:
-            cause = rehearsal.describe(error)
+            cause = describe(error)
             raise ConfigError(
                 f"the model and the loss must take a batch of one ({cause})"
             ) from error

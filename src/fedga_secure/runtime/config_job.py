@@ -1,11 +1,8 @@
 """The job that a config describes: on data files, or from factories."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-
-from torch import nn
 
 from fedga_secure.config.file import Config
 from fedga_secure.data import sources, trained
@@ -17,8 +14,6 @@ from fedga_secure.protocol.tallies import Sums
 from fedga_secure.report.record import hashes
 from fedga_secure.runtime.job import Job, from_datasets
 from fedga_secure.runtime.row_job import RowJob
-
-Build = Callable[[], nn.Module]
 
 
 def from_config(
@@ -33,7 +28,7 @@ def from_config(
     With an earlier run's folder, or the sums in a version 1 checkpoint, nothing is pooled.
     """
     if config.data.factory:
-        return _from_factories(config, config.data.factory, site, start_from)
+        return _from_factories(config, config.data.factory, site).starting_from(start_from)
     earlier = trained.continued(start_from, config) if start_from else None
     load, learner = _private_parts() if config.privacy else (sources.load, RowLearner)
     loaded = load(config.changed(columns=earlier.columns) if earlier else config)
@@ -51,15 +46,14 @@ def from_config(
     }
     files = [config.data.path, *config.data.sites.values(), config.data.test]
     return RowJob(
-        _starting_from(start_from, partial(design.build, config.folder, config.seed)),
+        partial(design.build, config.folder, config.seed),
         learners,
         notes=loaded.notes,
         start=earlier.digest if earlier else "",
-        earlier=start_from,
         test_rows=loaded.test,
         separate=not site and bool(config.data.test or not tests),
         data=hashes(config.locate(file) for file in files if file),
-    )
+    ).starting_from(start_from)
 
 
 def _private_parts() -> tuple[Callable[[Config], sources.Loaded], type[RowLearner]]:
@@ -69,7 +63,7 @@ def _private_parts() -> tuple[Callable[[Config], sources.Loaded], type[RowLearne
     return loading.load, learners.OwnRows
 
 
-def _from_factories(config: Config, factory: str, site: str | None, start_from: Path | None) -> Job:
+def _from_factories(config: Config, factory: str, site: str | None) -> Job:
     if not config.model.factory:
         raise ConfigError("data.factory needs model.factory too")
     made = models.call(factory, config.folder, site=site, participants=config.participants)
@@ -78,19 +72,7 @@ def _from_factories(config: Config, factory: str, site: str | None, start_from: 
     if unknown := options.keys() - known:
         raise ConfigError(f"{factory} returned {unknown.pop()!r}; known are {sorted(known)}")
     build = partial(models.build, config.model, config.folder, config.seed)
-    job = from_datasets(_starting_from(start_from, build), config, **options)
+    job = from_datasets(build, config, **options)
     if site and site not in job.learners:
         raise ConfigError(f"{factory} returned no data for {site!r}")
-    return replace(job.alone(site) if site else job, earlier=start_from)
-
-
-def _starting_from(run: Path | None, build: Build) -> Build:
-    if run is None:
-        return build
-
-    def trained_model() -> nn.Module:
-        model = build()
-        models.load(model, run / trained.MODEL)
-        return model
-
-    return trained_model
+    return job.alone(site) if site else job

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from fedga_secure.errors import FedGAError, RefusedError
+from fedga_secure.errors import RefusedError
 from fedga_secure.protocol.envelope import Packet
 from fedga_secure.protocol.records import RoundRecord
 from fedga_secure.protocol.server.inbox import Inbox
@@ -36,10 +36,6 @@ def coordinate(
                 step.receive(sender, packet)
             except RefusedError as error:
                 log.warning("Refused a message from %s: %s", sender, error)
-
-
-def describe(error: Exception) -> str:
-    return str(error) if isinstance(error, FedGAError) else f"{type(error).__name__}: {error}"
 
 
 def summarise(

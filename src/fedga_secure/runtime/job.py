@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from torch import nn
 
 from fedga_secure.data import sources
-from fedga_secure.errors import ConfigError, DataError, bullets, require
+from fedga_secure.errors import ConfigError, DataError, bullets, describe, require
 from fedga_secure.learning import models, rehearsal
 from fedga_secure.learning.objective import Loss, Metric, Objective
 from fedga_secure.learning.samples import Collate, Samples
@@ -80,7 +80,7 @@ class Job:
         failures = rehearsal.rehearse(model, sites, tests) if sites or tests else {}
         places = defaultdict(list)
         for name, error in failures.items():
-            places[rehearsal.describe(error)].append(name)
+            places[describe(error)].append(name)
         problems = models.unsavable(model) if saving else []
         problems += [f"{_listed(names)}: {cause}" for cause, names in places.items()]
         if problems:

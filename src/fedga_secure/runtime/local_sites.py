@@ -3,14 +3,14 @@
 import time
 from collections.abc import Iterator, Mapping
 
-from fedga_secure.errors import FedGAError, QuorumError, bullets
+from fedga_secure.errors import FedGAError, QuorumError, bullets, describe
 from fedga_secure.genome.local import Values
 from fedga_secure.protocol import messages as m
 from fedga_secure.protocol.envelope import Packet
 from fedga_secure.protocol.server.inbox import Inbox
 from fedga_secure.protocol.site.opening import Outcome
 from fedga_secure.protocol.site.participant import Participant
-from fedga_secure.runtime.coordinator import describe, log
+from fedga_secure.runtime.coordinator import log
 from fedga_secure.storage import Blob
 
 
