@@ -9,9 +9,9 @@ from collections import Counter
 import numpy as np
 from scipy.special import expit, softmax
 
-from fedga_secure.evaluation.judge import Evidence, judge_alone
-from fedga_secure.evaluation.predictions import Predictions
-from fedga_secure.evaluation.results import Task
+from fedga_secure.analyses.metrics.judge import Evidence, judge_alone
+from fedga_secure.analyses.metrics.predictions import Predictions
+from fedga_secure.analyses.metrics.results import Task
 
 TWO = Task(kind="two classes", target="y", classes=("no", "yes"), positive="yes", threshold=0.5)
 

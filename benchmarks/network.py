@@ -21,8 +21,8 @@ from typing import NamedTuple
 import psutil
 from common import ROOT, publish
 
-from fedga_secure.keys import roster
-from fedga_secure.keys.folder import KeyFolder
+from fedga_secure.parties import roster
+from fedga_secure.parties.folder import KeyFolder
 from fedga_secure.report.units import duration, size
 
 FEDGA = [sys.executable, "-m", "fedga_secure"]

@@ -39,9 +39,9 @@ def prepare(folder, parameters):
     from synthetic import model
 
     import fedga_secure as fedga
+    from fedga_secure.crypto.engine import Seat
+    from fedga_secure.crypto.packing import Packing
     from fedga_secure.genome.model import Genome
-    from fedga_secure.schemes.engine import Seat
-    from fedga_secure.schemes.packing import Packing
 
     key, genome = fedga.generate_key(), Genome(model(parameters))
     key.server_key().save(folder / "server-key")

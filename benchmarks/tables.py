@@ -16,9 +16,9 @@ import pandas as pd
 from common import publish, sweep
 from sklearn import datasets, metrics
 
+from fedga_secure.analyses.metrics import concordance
 from fedga_secure.config.file import Config
 from fedga_secure.data.rows import Rows
-from fedga_secure.evaluation import concordance
 from fedga_secure.runtime import baselines
 from fedga_secure.runtime.config_job import from_config
 from fedga_secure.runtime.local import LocalRun

@@ -3,9 +3,9 @@
 import json
 import sys
 
-from fedga_secure.keys.identity import Identity, PublicIdentity
-from fedga_secure.keys.roster import Roster
-from fedga_secure.protocol.agreement import Agreement
+from fedga_secure.parties.agreement import Agreement
+from fedga_secure.parties.identity import Identity, PublicIdentity
+from fedga_secure.parties.roster import Roster
 from fedga_secure.protocol.envelope import Packet
 from fedga_secure.protocol.server.run import Server
 from fedga_secure.runtime.coordinator import coordinate
@@ -29,6 +29,6 @@ members = {name: PublicIdentity(text) for name, text in json.loads(sys.argv[2]).
 server = Server(identity, Agreement(Settings(rounds=3), Roster(identity.public, members)))
 coordinate(server, Lines(), lambda record: None)
 assert (
-    not {"torch", "tenseal", "fedga_secure.schemes.secret_key", "fedga_secure.lockbox"}
+    not {"torch", "tenseal", "fedga_secure.crypto.secret_key", "fedga_secure.crypto.lockbox"}
     & sys.modules.keys()
 )

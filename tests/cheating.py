@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from support import Federation, Seeker
 
+from fedga_secure.analyses.tallies import Tally
+from fedga_secure.crypto import ckks
+from fedga_secure.crypto.wire import EncryptedModel
 from fedga_secure.protocol import messages as m
 from fedga_secure.protocol.envelope import Envelope
 from fedga_secure.protocol.pedigree import Member
-from fedga_secure.protocol.tallies import Tally
-from fedga_secure.schemes import ckks
-from fedga_secure.schemes.wire import EncryptedModel
 from fedga_secure.storage import Blob
 
 SAME = object()

@@ -19,13 +19,13 @@ def targets():
 
     import fedga_secure as fedga
     from fedga_secure.config.file import Config, load_config
+    from fedga_secure.crypto.lockbox import read_lockbox
+    from fedga_secure.crypto.secret_key import KeyMaterial
     from fedga_secure.data import sources
-    from fedga_secure.keys.roster import read_exported
-    from fedga_secure.legacy.models import OldModel
-    from fedga_secure.lockbox import read_lockbox
+    from fedga_secure.migrate.models import OldModel
+    from fedga_secure.parties.roster import read_exported
     from fedga_secure.protocol import envelope
     from fedga_secure.records import parse
-    from fedga_secure.schemes.secret_key import KeyMaterial
     from fedga_secure.storage import Blob
 
     samples, scratch = Path(__file__).parent / "samples", tempfile.TemporaryDirectory()

@@ -18,10 +18,10 @@ from torch.utils.data import TensorDataset
 import fedga_secure as fedga
 from fedga_secure import cli as commands
 from fedga_secure.genome.model import Genome
-from fedga_secure.keys.identity import Identity
-from fedga_secure.keys.roster import Roster
-from fedga_secure.keys.run_key import Vault
-from fedga_secure.protocol.agreement import Agreement
+from fedga_secure.parties.agreement import Agreement
+from fedga_secure.parties.identity import Identity
+from fedga_secure.parties.roster import Roster
+from fedga_secure.parties.run_key import Vault
 from fedga_secure.protocol.server.inbox import Inbox
 from fedga_secure.protocol.server.run import Server
 from fedga_secure.protocol.site.journal import Journal

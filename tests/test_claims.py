@@ -6,12 +6,12 @@ import torch
 from support import Federation, Seeker, flat, vector
 
 import fedga_secure as fedga
+from fedga_secure.crypto.server_key import ServerKey
 from fedga_secure.genome.layout import GENE_SIZE
 from fedga_secure.genome.model import Genome
 from fedga_secure.protocol import messages
 from fedga_secure.protocol.pedigree import Family
 from fedga_secure.recipe import Recipe, averaging
-from fedga_secure.schemes.server_key import ServerKey
 
 TARGETS = {name: Seeker(target, rate=1) for target, name in enumerate("abcdefghi")}
 PLAIN_SIBLINGS = {"momentum": 0, "siblings_every": 1}

@@ -17,9 +17,9 @@ from support import ROOT, Seeker, cli, flat, ok, opened, vector
 import fedga_secure as fedga
 from fedga_secure.bench.figures import Overhead
 from fedga_secure.config.file import load_config
-from fedga_secure.keys.folder import KeyFolder
-from fedga_secure.keys.roster import Roster, read_exported
 from fedga_secure.network.parcels import Manifest
+from fedga_secure.parties.folder import KeyFolder
+from fedga_secure.parties.roster import Roster, read_exported
 from fedga_secure.protocol.site.journal import Journal
 from fedga_secure.records import parse
 from fedga_secure.report.comparison import Comparison

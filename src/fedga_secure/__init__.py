@@ -8,41 +8,41 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fedga_secure.crypto.secret_key import Key as Key
+    from fedga_secure.crypto.secret_key import generate_key as generate_key
+    from fedga_secure.crypto.server_key import ServerKey as ServerKey
+    from fedga_secure.crypto.wire import EncryptedModel as EncryptedModel
     from fedga_secure.errors import FedGAError as FedGAError
     from fedga_secure.evolution.population import Mutation as Mutation
     from fedga_secure.evolution.population import Pool as Pool
     from fedga_secure.evolution.population import Population as Population
+    from fedga_secure.learning.learner import Learner as Learner
+    from fedga_secure.learning.learner import Score as Score
     from fedga_secure.network.join import join as join
     from fedga_secure.network.serve import serve as serve
-    from fedga_secure.protocol.learner import Learner as Learner
-    from fedga_secure.protocol.learner import Score as Score
     from fedga_secure.protocol.records import RoundRecord as RoundRecord
     from fedga_secure.runtime.library import train as train
     from fedga_secure.runtime.local import Result as Result
-    from fedga_secure.schemes.secret_key import Key as Key
-    from fedga_secure.schemes.secret_key import generate_key as generate_key
-    from fedga_secure.schemes.server_key import ServerKey as ServerKey
-    from fedga_secure.schemes.wire import EncryptedModel as EncryptedModel
     from fedga_secure.settings.evolution import Evolution as Evolution
     from fedga_secure.settings.privacy import Privacy as Privacy
     from fedga_secure.settings.training import Training as Training
 
 _HOMES = {
-    "EncryptedModel": "schemes.wire",
+    "EncryptedModel": "crypto.wire",
     "Evolution": "settings.evolution",
     "FedGAError": "errors",
-    "Key": "schemes.secret_key",
-    "Learner": "protocol.learner",
+    "Key": "crypto.secret_key",
+    "Learner": "learning.learner",
     "Mutation": "evolution.population",
     "Pool": "evolution.population",
     "Population": "evolution.population",
     "Privacy": "settings.privacy",
     "Result": "runtime.local",
     "RoundRecord": "protocol.records",
-    "Score": "protocol.learner",
-    "ServerKey": "schemes.server_key",
+    "Score": "learning.learner",
+    "ServerKey": "crypto.server_key",
     "Training": "settings.training",
-    "generate_key": "schemes.secret_key",
+    "generate_key": "crypto.secret_key",
     "join": "network.join",
     "serve": "network.serve",
     "train": "runtime.library",

@@ -12,10 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fedga_secure.arrays import Floats, Integers
 from fedga_secure.errors import ConfigError
-
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
 
 MAX_GAIN = 2.8  # the most that a child's absolute real weights may add up to
 # The most that its absolute integer weights may: in a run, for buffers in a run, and stand-alone.

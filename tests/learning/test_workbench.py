@@ -10,8 +10,8 @@ from torch.nn.utils import prune
 from trials import X, datasets, job, run
 
 import fedga_secure as fedga
-from fedga_secure.protocol.generators import seeded
-from fedga_secure.protocol.workbench import Workbench
+from fedga_secure.learning.generators import seeded
+from fedga_secure.learning.workbench import Workbench
 
 
 class Doing:

@@ -1,9 +1,9 @@
 import os
 
 import pytest
-from parties import Deployment
+from federation import Deployment
 
-from fedga_secure import lockbox
+from fedga_secure.crypto import lockbox
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from parties import OFFLINE_AFTER, Gate, history, log, serve_a_wrong_model_in_round_3, wait_for
+from federation import OFFLINE_AFTER, Gate, history, log, serve_a_wrong_model_in_round_3, wait_for
 from safetensors.torch import load_file
 
 

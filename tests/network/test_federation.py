@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from parties import Gate, alike_everywhere, history, log, serve_from_python, site_from_python
+from federation import Gate, alike_everywhere, history, log, serve_from_python, site_from_python
 from safetensors.torch import load_file
 from support import ROOT, cli, ok
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator

@@ -16,17 +16,17 @@ from flwr.app.message.arraychunk import ArrayChunk
 from starlette.responses import Response
 from support import Federation
 
+from fedga_secure.crypto.tokens import Token
 from fedga_secure.errors import NetworkError, RefusedError
-from fedga_secure.keys import tls
-from fedga_secure.keys.identity import Identity
 from fedga_secure.network import fleet, greeting, line, parcels, seats
 from fedga_secure.network.link import Link
 from fedga_secure.network.listener import Endpoint, listening
 from fedga_secure.network.node import Dialer
 from fedga_secure.network.transport import FlowerTransport
+from fedga_secure.parties import tls
+from fedga_secure.parties.identity import Identity
 from fedga_secure.protocol.envelope import Packet
 from fedga_secure.storage import CHUNK, Blob
-from fedga_secure.tokens import Token
 
 LARGE = Packet(b"head", (Blob(os.urandom(2 * CHUNK + 5)),))
 

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from support import write_csv
 
-from fedga_secure.privacy import gradients, mechanism
+from fedga_secure.disclosure import mechanism
+from fedga_secure.privacy import gradients
 
 
 @pytest.fixture

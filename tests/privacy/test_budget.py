@@ -15,11 +15,11 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import fedga_secure as fedga
+from fedga_secure.disclosure.budget import Budget, default_delta
+from fedga_secure.disclosure.spending import FILE, Receipt
 from fedga_secure.errors import BudgetError, ConfigError
-from fedga_secure.privacy.budget import Budget, default_delta
 from fedga_secure.privacy.learners import PrivateLearner
 from fedga_secure.protocol.site.journal import Journal
-from fedga_secure.protocol.spending import FILE, Receipt
 from fedga_secure.runtime.job import from_datasets
 from fedga_secure.settings.run import Settings
 

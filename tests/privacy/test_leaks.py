@@ -18,8 +18,9 @@ from torch.utils.data import TensorDataset
 
 import fedga_secure as fedga
 from fedga_secure.config.file import Config
+from fedga_secure.disclosure import mechanism
 from fedga_secure.errors import BudgetError
-from fedga_secure.privacy import loading, mechanism
+from fedga_secure.privacy import loading
 from fedga_secure.protocol.server import auditing
 from fedga_secure.protocol.site.journal import Journal
 from fedga_secure.protocol.site.participant import Participant

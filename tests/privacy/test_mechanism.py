@@ -10,10 +10,11 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import fedga_secure as fedga
+from fedga_secure.disclosure import mechanism
 from fedga_secure.errors import ConfigError
 from fedga_secure.learning.objective import Objective
 from fedga_secure.learning.samples import Samples
-from fedga_secure.privacy import mechanism, vetting
+from fedga_secure.privacy import vetting
 from fedga_secure.privacy.gradients import PerSample, Source
 from fedga_secure.privacy.isolation import stand_in
 

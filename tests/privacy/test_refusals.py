@@ -10,7 +10,7 @@ from torch import nn
 
 import fedga_secure as fedga
 from fedga_secure.errors import ConfigError, MismatchError
-from fedga_secure.protocol.agreement import Agreement
+from fedga_secure.parties.agreement import Agreement
 
 PRIVACY = fedga.Privacy(epsilon=3)
 

@@ -14,11 +14,12 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import fedga_secure as fedga
+from fedga_secure.analyses.metrics.predictions import Predictions
+from fedga_secure.analyses.metrics.results import Task
 from fedga_secure.config.data import Schema
-from fedga_secure.evaluation.predictions import Predictions
-from fedga_secure.evaluation.results import Task
-from fedga_secure.privacy import mechanism, scoring
-from fedga_secure.privacy.budget import Budget
+from fedga_secure.disclosure import mechanism
+from fedga_secure.disclosure.budget import Budget
+from fedga_secure.privacy import scoring
 from fedga_secure.privacy.counting import Counts
 from fedga_secure.privacy.people import Part
 from fedga_secure.privacy.scaling import Survey

@@ -11,9 +11,9 @@ from support import ROOT, Federation, Seeker, flat, vector
 
 import fedga_secure as fedga
 from fedga_secure.errors import MismatchError, QuorumError, RefusedError
-from fedga_secure.keys.identity import Identity
+from fedga_secure.parties.agreement import Agreement
+from fedga_secure.parties.identity import Identity
 from fedga_secure.protocol import messages
-from fedga_secure.protocol.agreement import Agreement
 from fedga_secure.protocol.envelope import Packet, verify
 from fedga_secure.storage import Blob
 

@@ -12,7 +12,7 @@ from support import Federation
 
 from fedga_secure.errors import MismatchError, RefusedError
 from fedga_secure.evolution import group_rule
-from fedga_secure.keys.identity import Identity
+from fedga_secure.parties.identity import Identity
 from fedga_secure.protocol import messages as m
 from fedga_secure.protocol import tickets
 from fedga_secure.protocol.envelope import digest_of, verify

@@ -12,12 +12,12 @@ from pathlib import Path
 import psutil
 
 from fedga_secure.bench.figures import Case, Figures
+from fedga_secure.crypto.engine import SCHEMES, engine_class
+from fedga_secure.crypto.packing import Packing
+from fedga_secure.crypto.wire import Form, model_size
+from fedga_secure.crypto.workers import worker_count
 from fedga_secure.errors import ConfigError, FedGAError
 from fedga_secure.genome.layout import GENE_SIZE, Layout
-from fedga_secure.schemes.engine import SCHEMES, engine_class
-from fedga_secure.schemes.packing import Packing
-from fedga_secure.schemes.wire import Form, model_size
-from fedga_secure.schemes.workers import worker_count
 
 CONTENDERS = (*SCHEMES, "flare")
 _MOST_PARAMETERS = 4_000_000

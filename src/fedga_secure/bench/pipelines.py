@@ -9,16 +9,16 @@ import torch
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from torch import nn
 
+from fedga_secure.crypto.genes import Pedigree
+from fedga_secure.crypto.packing import Packing
+from fedga_secure.crypto.secret_key import generate_key
+from fedga_secure.crypto.wire import EncryptedModel
+from fedga_secure.crypto.workers import worker_count
 from fedga_secure.evolution import grouping
 from fedga_secure.genome.model import Genome
 from fedga_secure.protocol import tickets
 from fedga_secure.protocol.pedigree import GroupSum, Member, Scope
 from fedga_secure.recipe import BUDGET, Blend, Recipe
-from fedga_secure.schemes.genes import Pedigree
-from fedga_secure.schemes.packing import Packing
-from fedga_secure.schemes.secret_key import generate_key
-from fedga_secure.schemes.wire import EncryptedModel
-from fedga_secure.schemes.workers import worker_count
 from fedga_secure.settings.run import Settings
 
 Payload = list[bytes]

@@ -10,7 +10,7 @@ from fedga_secure.cli import options as o
 from fedga_secure.cli import terminal
 
 if TYPE_CHECKING:
-    from fedga_secure.keys.folder import KeyFolder
+    from fedga_secure.parties.folder import KeyFolder
 
 app = Typer(
     help="Identities, the roster and TLS certificates.",
@@ -24,7 +24,7 @@ _LEFT = "the old passphrase does not open it, or it is not the key of a certific
 
 
 def _folder(path: Path) -> "KeyFolder":
-    from fedga_secure.keys.folder import KeyFolder
+    from fedga_secure.parties.folder import KeyFolder
 
     return KeyFolder(path)
 
@@ -52,8 +52,8 @@ def inspect(
 ) -> None:
     """Show fingerprints, to compare over the phone."""
     from fedga_secure.config.file import load_config
-    from fedga_secure.keys.identity import PublicIdentity
-    from fedga_secure.keys.roster import read_exported
+    from fedga_secure.parties.identity import PublicIdentity
+    from fedga_secure.parties.roster import read_exported
 
     if what.endswith(".toml"):
         roster = load_config(Path(what), {}).roster
@@ -104,7 +104,7 @@ def add(
     server: Annotated[bool, Option("--server", help="As the coordinator.")] = False,
 ) -> None:
     """Add identities to a roster."""
-    from fedga_secure.keys.roster import add, read_exported
+    from fedga_secure.parties.roster import add, read_exported
 
     for name, public in [read_exported(file) for file in exported]:
         add(roster, name, public, server=server)
@@ -116,7 +116,7 @@ def revoke(
     roster: RosterFile, name: Annotated[str, Argument(help="A participant, or 'server'.")]
 ) -> None:
     """Remove an identity from a roster for good."""
-    from fedga_secure.keys.roster import revoke
+    from fedga_secure.parties.roster import revoke
 
     terminal.say(f"Revoked {name}, {revoke(roster, name).fingerprint}. Send everyone the new file.")
 

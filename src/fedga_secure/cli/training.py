@@ -121,7 +121,7 @@ def run(
         return
 
     from fedga_secure.data.remembered import remember
-    from fedga_secure.legacy.columns import with_old_columns
+    from fedga_secure.migrate.columns import with_old_columns
     from fedga_secure.report.tensorboard import tracking
     from fedga_secure.runtime.config_job import from_config
     from fedga_secure.runtime.local import LocalRun, Output

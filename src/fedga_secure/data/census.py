@@ -11,15 +11,16 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from fedga_secure.analyses.tallies import Sums, Tally
+from fedga_secure.arrays import Floats, Indices
 from fedga_secure.config.data import Schema
 from fedga_secure.data.quantiles import BITS, FEWEST, Histogram
 from fedga_secure.data.rows import Rows
 from fedga_secure.data.scales import Scale
 from fedga_secure.errors import DataError
 from fedga_secure.learning import splits
-from fedga_secure.protocol.tallies import MAX_STAGES, Sums, Tally
-from fedga_secure.recipe import Floats
 
+MAX_STAGES = 4
 MOST_PEOPLE = 30_000  # of a site; a sample of them places the quantiles as well as all would
 
 
@@ -77,7 +78,7 @@ class Census:
             columns.append(np.sort(values[known[firsts[:MOST_PEOPLE]]]))
         return columns
 
-    def _measures(self, order: splits.Indices) -> Iterator[Floats]:
+    def _measures(self, order: Indices) -> Iterator[Floats]:
         """An image is measured by its brightness and its contrast."""
         numbers = self.rows.numbers
         if numbers.ndim > 2:

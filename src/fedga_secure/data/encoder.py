@@ -8,14 +8,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from fedga_secure.arrays import Floats, Labels
 from fedga_secure.config.data import Data, Schema
 from fedga_secure.data import cells, labels, quantities, reading
 from fedga_secure.data.reading import Reading
 from fedga_secure.data.rows import Rows
 from fedga_secure.data.table import Column, Table
 from fedga_secure.errors import DataError
-from fedga_secure.learning.splits import Labels
-from fedga_secure.recipe import Floats
 
 _HAPPENED = re.compile(r"(?:\d:)?(?:event|dead|died|death|deceased)")
 _CENSORED = re.compile(r"(?:\d:)?(?:censored|alive|living)")

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
+from fedga_secure.analyses.metrics.importance import Shuffled, shuffle
+from fedga_secure.analyses.metrics.judge import Evidence
+from fedga_secure.analyses.metrics.predictions import Predictions
+from fedga_secure.analyses.metrics.results import Kind, Task
+from fedga_secure.arrays import Floats
 from fedga_secure.data.preprocessing import Preprocessing
 from fedga_secure.data.rows import Rows
-from fedga_secure.evaluation.importance import Shuffled, shuffle
-from fedga_secure.evaluation.judge import Evidence
-from fedga_secure.evaluation.predictions import Predictions
-from fedga_secure.evaluation.results import Kind, Task
-from fedga_secure.recipe import Floats
 
 
 def task_of(scaling: Preprocessing, threshold: float | None) -> Task:

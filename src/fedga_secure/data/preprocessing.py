@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
+from fedga_secure.arrays import Floats, Indices
 from fedga_secure.config.data import Schema
 from fedga_secure.config.file import Config
 from fedga_secure.config.model import Model
@@ -19,12 +20,9 @@ from fedga_secure.data.census import Totals
 from fedga_secure.data.rows import Rows
 from fedga_secure.data.scales import Scale
 from fedga_secure.data.target import with_positive
-from fedga_secure.learning import batches, models, survival
-from fedga_secure.learning.splits import Indices
+from fedga_secure.learning import batches, models, modes, survival
+from fedga_secure.learning.generators import seeded
 from fedga_secure.learning.table_model import MISSING, TableModel
-from fedga_secure.protocol import modes
-from fedga_secure.protocol.generators import seeded
-from fedga_secure.recipe import Floats
 from fedga_secure.records import Record
 
 FILE = "preprocessing.json"

@@ -14,7 +14,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedga_secure.recipe import Floats
+from fedga_secure.arrays import Floats
 
 CROWD = 5  # the fewest people behind any figure
 FEWEST = CROWD + 2  # a crowd, and an extreme person on either side

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedga_secure.arrays import Floats
 from fedga_secure.data import cells
 from fedga_secure.data.table import Column
-from fedga_secure.recipe import Floats
 
 _UNREADABLE = np.inf
 _OTHERWISE = "declare it with --missing or --recode, or make the column a category in [columns]"

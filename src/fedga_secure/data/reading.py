@@ -11,11 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fedga_secure.arrays import Floats, Labels
 from fedga_secure.config.data import Schema
 from fedga_secure.data import cells, people, quantities
 from fedga_secure.data.table import Column, Table
-from fedga_secure.learning.splits import Labels
-from fedga_secure.recipe import Floats
 
 log = logging.getLogger("fedga_secure.reading")
 _SHOWN = 6

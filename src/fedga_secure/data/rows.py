@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedga_secure.arrays import Indices, Labels
 from fedga_secure.learning import splits
-from fedga_secure.learning.splits import Indices, Labels
 
 
 @dataclass(frozen=True)

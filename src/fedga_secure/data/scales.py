@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from fedga_secure.arrays import Floats
 from fedga_secure.data.quantiles import Histogram, wild_beyond
-from fedga_secure.recipe import Floats
 from fedga_secure.records import Record
 
 MOST_EDGES = 65

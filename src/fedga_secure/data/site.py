@@ -9,6 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedga_secure.analyses.metrics.concordance import pairs
+from fedga_secure.analyses.metrics.judge import Evidence, judge
+from fedga_secure.analyses.metrics.results import Task
+from fedga_secure.analyses.tallies import Sums, Tally, advance
 from fedga_secure.config.file import Config
 from fedga_secure.data.census import Census
 from fedga_secure.data.evidence import Predictor, task_of
@@ -17,16 +21,11 @@ from fedga_secure.data.rows import Rows
 from fedga_secure.data.scales import Scale
 from fedga_secure.data.sources import random_for
 from fedga_secure.errors import DataError
-from fedga_secure.evaluation.concordance import pairs
-from fedga_secure.evaluation.judge import Evidence, judge
-from fedga_secure.evaluation.results import Task
-from fedga_secure.evaluation.sums import advance
 from fedga_secure.learning import splits, survival, table_model
+from fedga_secure.learning.learner import Score
 from fedga_secure.learning.objective import Objective
 from fedga_secure.learning.samples import Samples
 from fedga_secure.learning.trainer import Trainer
-from fedga_secure.protocol.learner import Score
-from fedga_secure.protocol.tallies import Sums, Tally
 
 log = logging.getLogger("fedga_secure")
 

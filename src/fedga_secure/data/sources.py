@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fedga_secure.arrays import Indices
 from fedga_secure.config.data import Data, Schema
 from fedga_secure.config.file import Config
 from fedga_secure.data import arrays, people, schema
@@ -126,7 +127,7 @@ def labelled(path: Path, columns: Schema, data: Data) -> tuple[Rows, list[str]]:
     return rows, encoder.notes
 
 
-def _carve(config: Config, name: str, rows: Rows) -> tuple[splits.Indices, splits.Indices]:
+def _carve(config: Config, name: str, rows: Rows) -> tuple[Indices, splits.Indices]:
     """A site sets the same rows aside here as it would in a real federation."""
     try:
         random = random_for(config.seed, "test", name)

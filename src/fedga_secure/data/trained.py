@@ -6,13 +6,13 @@ from typing import Literal
 from pydantic import ConfigDict
 from torch import nn
 
+from fedga_secure.analyses.tallies import Sums
 from fedga_secure.config.data import Schema
 from fedga_secure.config.file import Config
 from fedga_secure.data.preprocessing import FILE, Preprocessing
 from fedga_secure.errors import ConfigError, DataError, bullets
 from fedga_secure.learning import models
-from fedga_secure.legacy.preprocessing import Version1
-from fedga_secure.protocol.tallies import Sums
+from fedga_secure.migrate.preprocessing import Version1
 from fedga_secure.records import Record, parse
 from fedga_secure.settings.run import differences, flatten
 from fedga_secure.storage import read_file

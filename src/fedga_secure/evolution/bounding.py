@@ -4,7 +4,7 @@ An update is an upload less the round's first candidate. Every site has the very
 it went on to train from, so the members' updates add up to their group's exactly.
 
 In the audit, each member says how far its update goes along its group's, and every site says how
-long each group's is. All of it is measured on folds (`schemes/folds.py`), in whole units.
+long each group's is. All of it is measured on folds (`crypto/folds.py`), in whole units.
 """
 
 import math

@@ -3,17 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fedga_secure.arrays import Floats
 from fedga_secure.errors import ConfigError
 from fedga_secure.evolution.population import Mutation, Pool
-from fedga_secure.recipe import (
-    AVERAGE_BUDGET,
-    BUDGET,
-    MAX_GAIN,
-    Blend,
-    Floats,
-    check_rows,
-    quantise,
-)
+from fedga_secure.recipe import AVERAGE_BUDGET, BUDGET, MAX_GAIN, Blend, check_rows, quantise
 
 MAX_CHILDREN = 16
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from fedga_secure.arrays import Floats
 from fedga_secure.evolution.population import Pool
-from fedga_secure.recipe import Floats
 
 
 def mean(pool: Pool) -> Floats:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedga_secure.recipe import Floats
+from fedga_secure.arrays import Floats
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fedga_secure.arrays import Floats
 from fedga_secure.errors import ConfigError, PrivacyError
 from fedga_secure.evolution import breeding, group_rule, grouping, sampling, watch, weighing
 from fedga_secure.evolution.bounding import Bound
@@ -17,7 +18,7 @@ from fedga_secure.evolution.population import Group, Mutation, Pool, Population,
 from fedga_secure.evolution.sampling import Rota
 from fedga_secure.evolution.strategies import Strategy
 from fedga_secure.evolution.watch import Testimony, Watch
-from fedga_secure.recipe import Blend, Floats, averaging, max_noise
+from fedga_secure.recipe import Blend, averaging, max_noise
 from fedga_secure.settings.run import MAX_GROUPS, Settings
 
 WARM_UP = 4  # rounds until momentum is at full strength

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from fedga_secure.config.model import Model
 from fedga_secure.errors import ConfigError, FedGAError, FormatError, StorageError, bullets
 from fedga_secure.learning import adapters
-from fedga_secure.protocol.generators import seeded
+from fedga_secure.learning.generators import seeded
 from fedga_secure.storage import atomic, write_file
 
 FILE = "model.safetensors"

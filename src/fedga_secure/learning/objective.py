@@ -11,10 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from fedga_secure.errors import DataError
-from fedga_secure.learning import batches, tasks
+from fedga_secure.learning import batches, modes, tasks
+from fedga_secure.learning.learner import Score, named_numbers
 from fedga_secure.learning.tasks import Task
-from fedga_secure.protocol import modes
-from fedga_secure.protocol.learner import Score, named_numbers
 
 Loss = Callable[[Any, Any], Tensor]
 Metric = Callable[[Any, Any], Any]

@@ -10,12 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from fedga_secure.errors import DataError
-from fedga_secure.learning import batches, models, tasks
+from fedga_secure.learning import batches, models, modes, tasks
+from fedga_secure.learning.generators import devices_of, seeded
 from fedga_secure.learning.objective import AmbiguousShapes, Objective, Step
 from fedga_secure.learning.samples import Samples
 from fedga_secure.learning.trainer import Trainer
-from fedga_secure.protocol import modes
-from fedga_secure.protocol.generators import devices_of, seeded
 
 MAX_LOADED = 20_000  # of a dataset that loads sample by sample; training checks the rest
 _SETTLING_BATCHES = 20

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset, default_collate
 
+from fedga_secure.arrays import Indices
 from fedga_secure.errors import DataError
 from fedga_secure.learning import splits
 
@@ -39,7 +40,7 @@ class Samples:
     def is_tensors(self) -> bool:
         return self._tensors is not None
 
-    def take(self, at: splits.Indices) -> Any:
+    def take(self, at: Indices) -> Any:
         """A batch of the samples at these places."""
         return self._batch(self._rows[at])
 

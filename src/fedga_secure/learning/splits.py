@@ -1,14 +1,10 @@
 """Dividing rows: stratified by label, and with groups of rows kept together."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
+from fedga_secure.arrays import Indices, Labels
 from fedga_secure.errors import DataError
 
-Indices = NDArray[np.intp]
-Labels = NDArray[Any]
 MAX_HELD_OUT = 1000  # more adds scoring time in every round, and little precision
 
 

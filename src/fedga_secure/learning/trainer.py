@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import nn
 
+from fedga_secure.learning import modes
 from fedga_secure.learning.descent import Descent
+from fedga_secure.learning.learner import Score
 from fedga_secure.learning.objective import Objective
 from fedga_secure.learning.samples import Samples
-from fedga_secure.protocol import modes
-from fedga_secure.protocol.learner import Score
 from fedga_secure.settings.training import Training
 
 

@@ -10,24 +10,26 @@ import torch
 from torch import nn
 
 from fedga_secure.config.file import Config
+from fedga_secure.crypto.packing import Packing
+from fedga_secure.crypto.wire import Form, model_size
 from fedga_secure.errors import ConfigError
 from fedga_secure.genome.layout import Layout
 from fedga_secure.genome.model import frozen_digest, shared_genome
 from fedga_secure.genome.shelf import Shelf
-from fedga_secure.keys.folder import KeyFolder
-from fedga_secure.keys.roster import Roster
-from fedga_secure.keys.run_key import Vault
 from fedga_secure.learning import models
 from fedga_secure.learning.objective import Loss, Metric
 from fedga_secure.learning.samples import Collate
-from fedga_secure.legacy import run_key as legacy
+from fedga_secure.migrate import run_key as legacy
 from fedga_secure.network import party
 from fedga_secure.network.keeper import Keeper, SiteResult
 from fedga_secure.network.line import Line
 from fedga_secure.network.member import Member, SiteRound
 from fedga_secure.network.node import Dialer
 from fedga_secure.network.site_folder import SiteFolder
-from fedga_secure.protocol.agreement import Agreement
+from fedga_secure.parties.agreement import Agreement
+from fedga_secure.parties.folder import KeyFolder
+from fedga_secure.parties.roster import Roster
+from fedga_secure.parties.run_key import Vault
 from fedga_secure.protocol.messages import MAX_ATTACHMENTS
 from fedga_secure.protocol.site.journal import Journal
 from fedga_secure.protocol.site.participant import Participant
@@ -37,8 +39,6 @@ from fedga_secure.runtime.config_job import from_config
 from fedga_secure.runtime.coordinator import log
 from fedga_secure.runtime.folder import fresh_path
 from fedga_secure.runtime.job import Job, from_datasets
-from fedga_secure.schemes.packing import Packing
-from fedga_secure.schemes.wire import Form, model_size
 
 _TALLIES_LIMIT = 256 << 20  # bytes of statistics: far above the widest table's
 

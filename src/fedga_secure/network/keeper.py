@@ -11,7 +11,7 @@ from fedga_secure.data import remembered, trained
 from fedga_secure.errors import ConfigError
 from fedga_secure.learning import models
 from fedga_secure.network.site_folder import PICK, Receipt, SiteFolder
-from fedga_secure.protocol.agreement import Agreement
+from fedga_secure.parties.agreement import Agreement
 from fedga_secure.protocol.site.journal import Journal
 from fedga_secure.protocol.site.opening import Outcome
 from fedga_secure.records import parse

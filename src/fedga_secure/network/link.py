@@ -18,9 +18,9 @@ from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.superlink.federation import NoOpFederationManager
 
 from fedga_secure.errors import FedGAError, RefusedError
-from fedga_secure.keys.roster import Roster
 from fedga_secure.network.parcels import Packer, Unpacker
 from fedga_secure.network.seats import AwakeClock, Seat
+from fedga_secure.parties.roster import Roster
 from fedga_secure.protocol.envelope import Packet
 
 _MOST_UPLOADS = 20  # begun by a site for one request; each takes disk until the round is saved

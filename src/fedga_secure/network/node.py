@@ -23,10 +23,10 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from fedga_secure.errors import NetworkError
-from fedga_secure.keys.identity import Identity
 from fedga_secure.network import greeting
 from fedga_secure.network.failures import Unreachable, explain, route
 from fedga_secure.network.parcels import Packer, Unpacker
+from fedga_secure.parties.identity import Identity
 from fedga_secure.protocol.envelope import Packet
 
 Request = tuple[Message, message_pb2.ObjectTree]

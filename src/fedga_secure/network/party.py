@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from fedga_secure.config.file import Config, load_config
+from fedga_secure.crypto.lockbox import PASSPHRASE_VARIABLE
 from fedga_secure.errors import ConfigError, KeyFileError
-from fedga_secure.keys.folder import KeyFolder
-from fedga_secure.lockbox import PASSPHRASE_VARIABLE
+from fedga_secure.parties.folder import KeyFolder
 
 ConfigSource = str | Path | Config
 

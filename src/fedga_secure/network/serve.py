@@ -9,15 +9,15 @@ from typing import Any
 from fedga_secure.errors import ConfigError
 from fedga_secure.evolution.population import Crossover, Mutate, Selection
 from fedga_secure.evolution.strategies import strategy_for
-from fedga_secure.keys.folder import KeyFolder
-from fedga_secure.keys.roster import Roster
-from fedga_secure.keys.tls import server_context
 from fedga_secure.network import party
 from fedga_secure.network.fleet import Fleet
 from fedga_secure.network.link import Link
 from fedga_secure.network.listener import Endpoint, listening
 from fedga_secure.network.transport import FlowerTransport
-from fedga_secure.protocol.agreement import Agreement
+from fedga_secure.parties.agreement import Agreement
+from fedga_secure.parties.folder import KeyFolder
+from fedga_secure.parties.roster import Roster
+from fedga_secure.parties.tls import server_context
 from fedga_secure.protocol.records import RoundRecord
 from fedga_secure.protocol.server.run import Server
 from fedga_secure.report.summary import Summary

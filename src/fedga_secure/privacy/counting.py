@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fedga_secure.privacy import mechanism
-from fedga_secure.protocol.tallies import Sums, Tally
-from fedga_secure.recipe import Floats
+from fedga_secure.analyses.tallies import Sums, Tally
+from fedga_secure.arrays import Floats
+from fedga_secure.disclosure import mechanism
 
 _BITS = 39
 

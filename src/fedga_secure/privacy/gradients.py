@@ -17,13 +17,13 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 
+from fedga_secure.arrays import Indices
+from fedga_secure.disclosure.mechanism import Gradients
 from fedga_secure.errors import RangeError
 from fedga_secure.learning import batches
+from fedga_secure.learning.generators import devices_of, seeded
 from fedga_secure.learning.objective import Objective
-from fedga_secure.learning.splits import Indices
 from fedga_secure.privacy.isolation import forgetting
-from fedga_secure.privacy.mechanism import Gradients
-from fedga_secure.protocol.generators import devices_of, seeded
 
 _VALUES_AT_ONCE = 1 << 23
 

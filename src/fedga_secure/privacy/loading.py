@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedga_secure.arrays import Labels
 from fedga_secure.config.file import Config
 from fedga_secure.data import arrays, cells, people, sources
 from fedga_secure.data.readers import read_table
@@ -17,7 +18,6 @@ from fedga_secure.data.rows import Rows
 from fedga_secure.data.sources import Loaded
 from fedga_secure.data.table import Table
 from fedga_secure.errors import ConfigError, DataError
-from fedga_secure.learning.splits import Labels
 from fedga_secure.privacy.people import Part, lots
 
 

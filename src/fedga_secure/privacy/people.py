@@ -10,11 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from xxhash import xxh64_intdigest
 
+from fedga_secure.arrays import Floats, Indices, Labels
 from fedga_secure.data.rows import Rows
+from fedga_secure.disclosure.mechanism import uniform
 from fedga_secure.learning import splits
-from fedga_secure.learning.splits import Indices, Labels
-from fedga_secure.privacy.mechanism import uniform
-from fedga_secure.recipe import Floats
 
 
 class People:

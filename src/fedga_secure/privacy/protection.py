@@ -6,19 +6,20 @@ from pathlib import Path
 
 from torch import nn
 
+from fedga_secure.analyses.metrics.results import Results
+from fedga_secure.analyses.tallies import Sums
 from fedga_secure.config.file import Config
+from fedga_secure.disclosure.budget import Budget
+from fedga_secure.disclosure.spending import FILE, JOURNAL, Charge, Receipt
 from fedga_secure.errors import BudgetError, ConfigError, bullets
-from fedga_secure.evaluation.results import Results
+from fedga_secure.learning.learner import Learner
 from fedga_secure.learning.trainer import Trainer
 from fedga_secure.privacy import vetting
-from fedga_secure.privacy.budget import Budget
 from fedga_secure.privacy.gradients import Source
-from fedga_secure.privacy.learners import OwnRows, PrivateLearner, PrivateRowLearner
+from fedga_secure.privacy.learners import PrivateLearner
 from fedga_secure.privacy.people import People
-from fedga_secure.protocol.learner import Learner
+from fedga_secure.privacy.rows import OwnRows, PrivateRowLearner
 from fedga_secure.protocol.site.journal import Journal
-from fedga_secure.protocol.spending import FILE, JOURNAL, Charge, Receipt
-from fedga_secure.protocol.tallies import Sums
 from fedga_secure.records import parse
 from fedga_secure.settings.run import Settings
 from fedga_secure.storage import read_file

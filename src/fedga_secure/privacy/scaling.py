@@ -12,19 +12,19 @@ from typing import Self
 
 import numpy as np
 
+from fedga_secure.analyses.tallies import Sums, Tally
+from fedga_secure.arrays import Floats, Indices
 from fedga_secure.config.data import Schema
 from fedga_secure.data.census import Totals
 from fedga_secure.data.rows import Rows
 from fedga_secure.data.scales import MOST_EDGES, Scale
+from fedga_secure.disclosure.budget import Budget
 from fedga_secure.errors import ConfigError, DataError
-from fedga_secure.learning.splits import Indices
 from fedga_secure.privacy import counting
-from fedga_secure.privacy.budget import Budget
 from fedga_secure.privacy.counting import Counts
 from fedga_secure.privacy.people import Part, People
-from fedga_secure.protocol.tallies import MAX_STAGES, Sums, Tally
-from fedga_secure.recipe import Floats
 
+MAX_STAGES = 4
 ALL = "*"  # among the declared ranges: every column that has none of its own
 _MAGNITUDES = 4.0 ** np.arange(-15, 26)
 _GRID: Floats = np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES])

@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import expit
 
-from fedga_secure.evaluation.predictions import Predictions
-from fedga_secure.evaluation.ranking import log_odds
-from fedga_secure.evaluation.results import Estimate, Results, Task
-from fedga_secure.evaluation.threshold import EVEN, FEWEST_FOUND, MISS, RARE
+from fedga_secure.analyses.metrics.predictions import Predictions
+from fedga_secure.analyses.metrics.ranking import log_odds
+from fedga_secure.analyses.metrics.results import Estimate, Results, Task
+from fedga_secure.analyses.metrics.threshold import EVEN, FEWEST_FOUND, MISS, RARE
+from fedga_secure.arrays import Floats
+from fedga_secure.disclosure.mechanism import Histogram
 from fedga_secure.privacy.counting import Counts
-from fedga_secure.privacy.mechanism import Histogram
-from fedga_secure.recipe import Floats
 
 _REACH = 3.0  # of a quantity and of its errors, in standard deviations
 _DRAWS = 2000

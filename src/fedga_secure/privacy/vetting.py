@@ -8,11 +8,11 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedga_secure.errors import ConfigError, describe
+from fedga_secure.learning import modes
+from fedga_secure.learning.generators import devices_of, seeded
 from fedga_secure.learning.objective import Objective
 from fedga_secure.privacy import isolation
 from fedga_secure.privacy.gradients import PerSample, Source
-from fedga_secure.protocol import modes
-from fedga_secure.protocol.generators import devices_of, seeded
 
 
 def faults(model: nn.Module) -> Iterator[str]:

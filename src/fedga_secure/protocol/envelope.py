@@ -9,12 +9,12 @@ from typing import Self
 
 from pydantic import Field
 
+from fedga_secure.crypto.server_key import Digest
 from fedga_secure.errors import RefusedError
-from fedga_secure.keys.identity import Identity, PublicIdentity
-from fedga_secure.protocol.agreement import Agreement
+from fedga_secure.parties.agreement import Agreement
+from fedga_secure.parties.identity import Identity, PublicIdentity
 from fedga_secure.protocol.messages import MAX_ATTACHMENTS, Body
 from fedga_secure.records import Record, parse
-from fedga_secure.schemes.server_key import Digest
 from fedga_secure.storage import Blob
 
 MAX_HEAD = 16 << 20

@@ -4,8 +4,9 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
+from fedga_secure.crypto.server_key import Digest, KeyInfo
 from fedga_secure.genome.layout import MAX_VALUES, Layout
-from fedga_secure.protocol.learner import MAX_METRICS
+from fedga_secure.learning.learner import MAX_METRICS
 from fedga_secure.protocol.pedigree import (
     MAX_CHILDREN,
     Bytes32,
@@ -18,7 +19,6 @@ from fedga_secure.protocol.pedigree import (
 )
 from fedga_secure.protocol.tallies import MAX_EVALUATION_STAGES, MAX_STAGES
 from fedga_secure.records import Record
-from fedga_secure.schemes.server_key import Digest, KeyInfo
 from fedga_secure.settings.run import MAX_GROUPS, MAX_PARTICIPANTS, Name
 
 MAX_ATTACHMENTS = MAX_CHILDREN

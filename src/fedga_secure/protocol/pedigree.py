@@ -11,13 +11,13 @@ from typing import Annotated, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field
 
+from fedga_secure.crypto import streams
+from fedga_secure.crypto.genes import Pedigree, Source
+from fedga_secure.crypto.packing import Packing
 from fedga_secure.errors import RefusedError
 from fedga_secure.evolution import group_rule
 from fedga_secure.recipe import AVERAGE_BUDGET, BUDGET, Blend, max_noise
 from fedga_secure.records import Record
-from fedga_secure.schemes import streams
-from fedga_secure.schemes.genes import Pedigree, Source
-from fedga_secure.schemes.packing import Packing
 from fedga_secure.settings.run import MAX_GROUPS, MAX_PARTICIPANTS, Name, Settings
 
 MAX_SAMPLES = 10**9

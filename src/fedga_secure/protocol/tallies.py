@@ -8,19 +8,15 @@ numbers with known structure, such as exact squares, can be solved for each of t
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
+
+from fedga_secure.analyses.tallies import Sums, Tally
 
 if TYPE_CHECKING:
     from torch import nn
 
 MAX_STAGES = 4  # before training
 MAX_EVALUATION_STAGES = 9
-Sums = tuple[int, ...]
-
-
-class Tally(NamedTuple):
-    numbers: Sequence[int]  # added up exactly
-    bits: int  # each is under 2**bits in size; about 20 bits cost 9 bytes
 
 
 @runtime_checkable

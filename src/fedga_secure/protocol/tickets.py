@@ -11,11 +11,11 @@ from functools import lru_cache
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
+from fedga_secure.crypto import streams
+from fedga_secure.crypto.engine import Seat
 from fedga_secure.errors import RefusedError
-from fedga_secure.keys.identity import PublicIdentity
+from fedga_secure.parties.identity import PublicIdentity
 from fedga_secure.protocol.pedigree import GroupSum, Member, Scope
-from fedga_secure.schemes import streams
-from fedga_secure.schemes.engine import Seat
 
 _FEWEST_PARTNERS = 8
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from fedga_secure.evaluation.results import Estimate
+from fedga_secure.analyses.metrics.results import Estimate
 from fedga_secure.report.layout import render
 
 Label = Callable[[float], str]

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from fedga_secure.evaluation.results import Estimate
+from fedga_secure.analyses.metrics.results import Estimate
 from fedga_secure.records import Record
 from fedga_secure.report import units
 from fedga_secure.report.layout import Cells

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from fedga_secure.evaluation.results import FEWEST, Findings, Results, Task
+from fedga_secure.analyses.metrics.results import FEWEST, Findings, Results, Task
 from fedga_secure.report import units
 from fedga_secure.report.guarantee import NOISY_METHOD
 from fedga_secure.report.layout import Cells, Facts

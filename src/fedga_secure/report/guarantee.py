@@ -5,8 +5,8 @@ from typing import Self
 
 from pydantic import Field
 
-from fedga_secure.evaluation.results import Results
-from fedga_secure.protocol.spending import Spending
+from fedga_secure.analyses.metrics.results import Results
+from fedga_secure.disclosure.spending import Spending
 from fedga_secure.records import Record
 from fedga_secure.report import units
 from fedga_secure.report.layout import Facts

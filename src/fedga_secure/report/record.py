@@ -10,7 +10,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from fedga_secure.keys.roster import Roster
+from fedga_secure.parties.roster import Roster
 from fedga_secure.protocol.pedigree import Purpose
 from fedga_secure.records import Record
 from fedga_secure.report.layout import Facts

@@ -6,7 +6,7 @@ from functools import partial
 
 from markupsafe import Markup
 
-from fedga_secure.evaluation.results import FEWEST, FEWEST_IN_A_POINT, Findings, Results, Task
+from fedga_secure.analyses.metrics.results import FEWEST, FEWEST_IN_A_POINT, Findings, Results, Task
 from fedga_secure.report import charts, units
 from fedga_secure.report import findings as words
 from fedga_secure.report.charts import Axis

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from fedga_secure.analyses.metrics.results import FEWEST
 from fedga_secure.config.file import Config
-from fedga_secure.evaluation.results import FEWEST
 from fedga_secure.evolution.strategies import strategy_for
 from fedga_secure.report import units
 from fedga_secure.report.guarantee import Guarantee

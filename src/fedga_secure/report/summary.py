@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from fedga_secure.evaluation.results import Findings
+from fedga_secure.analyses.metrics.results import Findings
 from fedga_secure.records import Record
 from fedga_secure.report import findings as words
 from fedga_secure.report import statement, units

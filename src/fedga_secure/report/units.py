@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from fedga_secure.evaluation.results import Estimate
+from fedga_secure.analyses.metrics.results import Estimate
 
 _SHARES = ("accuracy", "recall", "sensitivity", "specificity", "PPV", "NPV")
 _IN_OWN_UNIT = ("RMSE", "MAE", "metric")

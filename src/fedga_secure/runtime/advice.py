@@ -1,10 +1,10 @@
 """What a user should hear before a run starts."""
 
+from fedga_secure.crypto.engine import engine_class
+from fedga_secure.crypto.workers import worker_count
 from fedga_secure.evolution.strategies import strategy_for
 from fedga_secure.genome.layout import Layout
 from fedga_secure.report.units import duration
-from fedga_secure.schemes.engine import engine_class
-from fedga_secure.schemes.workers import worker_count
 from fedga_secure.settings.run import Settings
 
 _WORTH_AN_ESTIMATE = 120  # seconds

@@ -9,9 +9,9 @@ import numpy as np
 from sklearn import compose, ensemble, impute, linear_model, pipeline, preprocessing
 from sklearn.exceptions import ConvergenceWarning
 
+from fedga_secure.analyses.metrics.results import Task
+from fedga_secure.arrays import Floats
 from fedga_secure.data.rows import Rows
-from fedga_secure.evaluation.results import Task
-from fedga_secure.recipe import Floats
 
 _MOST_WORK = 10**8  # rows x columns x models; boosting fits one for each of many classes
 _MOST_CATEGORIES = 255  # that scikit-learn's trees take

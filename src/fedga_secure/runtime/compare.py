@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from fedga_secure.analyses.metrics.headline import gain
+from fedga_secure.analyses.metrics.judge import Evidence, judge, judge_alone
+from fedga_secure.analyses.metrics.results import Task
+from fedga_secure.analyses.sums import add_up
 from fedga_secure.config.file import Config
 from fedga_secure.data.evidence import Predictor, beside_truth
 from fedga_secure.data.rows import Rows
 from fedga_secure.errors import ConfigError
-from fedga_secure.evaluation.headline import gain
-from fedga_secure.evaluation.judge import Evidence, judge, judge_alone
-from fedga_secure.evaluation.results import Task
-from fedga_secure.evaluation.sums import add_up
 from fedga_secure.report.comparison import Comparison, Entry, Estimates, Gain
 from fedga_secure.runtime import baselines
 from fedga_secure.runtime.config_job import from_config

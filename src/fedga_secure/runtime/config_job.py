@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
+from fedga_secure.analyses.tallies import Sums
 from fedga_secure.config.file import Config
 from fedga_secure.data import sources, trained
 from fedga_secure.data.preprocessing import Design
 from fedga_secure.data.site import RowLearner
 from fedga_secure.errors import ConfigError, require
 from fedga_secure.learning import models
-from fedga_secure.protocol.tallies import Sums
 from fedga_secure.report.record import hashes
 from fedga_secure.runtime.job import Job, from_datasets
 from fedga_secure.runtime.row_job import RowJob
@@ -58,9 +58,9 @@ def from_config(
 
 def _private_parts() -> tuple[Callable[[Config], sources.Loaded], type[RowLearner]]:
     require("opacus", "privacy", "Differential privacy")
-    from fedga_secure.privacy import learners, loading
+    from fedga_secure.privacy import loading, rows
 
-    return loading.load, learners.OwnRows
+    return loading.load, rows.OwnRows
 
 
 def _from_factories(config: Config, factory: str, site: str | None) -> Job:

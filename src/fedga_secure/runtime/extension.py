@@ -19,7 +19,7 @@ from fedga_secure.data import remembered
 from fedga_secure.errors import ConfigError, bullets
 from fedga_secure.evolution.steps import Memory
 from fedga_secure.evolution.watch import Watch
-from fedga_secure.protocol.agreement import EXTENDS
+from fedga_secure.parties.agreement import EXTENDS
 from fedga_secure.protocol.server.state import Progress, State
 from fedga_secure.records import Record, parse
 from fedga_secure.report.record import RECORD, RunRecord

@@ -12,9 +12,10 @@ from typing import Literal
 
 from filelock import FileLock, Timeout
 
+from fedga_secure.crypto.wire import EncryptedModel
+from fedga_secure.disclosure import spending
 from fedga_secure.errors import ConfigError, FormatError
-from fedga_secure.legacy import checkpoint as legacy
-from fedga_secure.protocol import spending
+from fedga_secure.migrate import checkpoint as legacy
 from fedga_secure.protocol.records import RoundRecord
 from fedga_secure.protocol.server.run import Server
 from fedga_secure.protocol.server.state import Progress, Role, State
@@ -22,7 +23,6 @@ from fedga_secure.records import Record, parse
 from fedga_secure.report.pages import run_page
 from fedga_secure.report.record import RECORD, SERVER, RunRecord, Sending, fingerprints, model_hash
 from fedga_secure.report.summary import Summary, Tested
-from fedga_secure.schemes.wire import EncryptedModel
 from fedga_secure.storage import Blob, BlobWriter, flush, read_file, sweep, write_file, writing
 
 HISTORY, SUMMARY, _PAGE = "history.jsonl", "summary.json", "report.html"

@@ -11,13 +11,12 @@ from torch import nn
 
 from fedga_secure.data import sources
 from fedga_secure.errors import ConfigError, DataError, bullets, describe, require
-from fedga_secure.learning import models, rehearsal
+from fedga_secure.learning import models, modes, rehearsal
+from fedga_secure.learning.generators import devices_of, seeded
+from fedga_secure.learning.learner import Learner, named_numbers
 from fedga_secure.learning.objective import Loss, Metric, Objective
 from fedga_secure.learning.samples import Collate, Samples
 from fedga_secure.learning.trainer import Trainer
-from fedga_secure.protocol import modes
-from fedga_secure.protocol.generators import devices_of, seeded
-from fedga_secure.protocol.learner import Learner, named_numbers
 from fedga_secure.protocol.site.journal import Journal
 from fedga_secure.settings.run import Settings
 

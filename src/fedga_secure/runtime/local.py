@@ -12,18 +12,18 @@ import torch
 from torch import nn
 
 from fedga_secure.config.federation import RosterSection
+from fedga_secure.disclosure import spending
 from fedga_secure.errors import ConfigError, FedGAError, QuorumError, StorageError
 from fedga_secure.evolution.strategies import Strategy
 from fedga_secure.genome.local import Values, personalise
 from fedga_secure.genome.model import Genome, shared_genome
 from fedga_secure.genome.shelf import Shelf
-from fedga_secure.keys.identity import Identity
-from fedga_secure.keys.roster import Roster
-from fedga_secure.keys.run_key import Vault
 from fedga_secure.learning import models
-from fedga_secure.legacy.run_key import OldSecrets
-from fedga_secure.protocol import spending
-from fedga_secure.protocol.agreement import Agreement
+from fedga_secure.migrate.run_key import OldSecrets
+from fedga_secure.parties.agreement import Agreement
+from fedga_secure.parties.identity import Identity
+from fedga_secure.parties.roster import Roster
+from fedga_secure.parties.run_key import Vault
 from fedga_secure.protocol.records import RoundRecord
 from fedga_secure.protocol.server.run import Server
 from fedga_secure.protocol.server.state import State

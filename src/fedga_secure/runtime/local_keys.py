@@ -8,15 +8,15 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
+from fedga_secure.crypto.lockbox import PASSPHRASE_VARIABLE
+from fedga_secure.crypto.tokens import Token
 from fedga_secure.errors import FormatError, KeyFileError
-from fedga_secure.keys.folder import KeyFolder
-from fedga_secure.keys.run_key import Vault
-from fedga_secure.legacy import run_key as legacy
-from fedga_secure.lockbox import PASSPHRASE_VARIABLE
+from fedga_secure.migrate import run_key as legacy
+from fedga_secure.parties.folder import KeyFolder
+from fedga_secure.parties.run_key import Vault
 from fedga_secure.protocol.server.state import Progress
 from fedga_secure.runtime.folder import RunFolder
 from fedga_secure.storage import read_file, write_file
-from fedga_secure.tokens import Token
 
 _OWNER = "local"
 

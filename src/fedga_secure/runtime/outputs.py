@@ -7,10 +7,10 @@ from pathlib import Path
 
 from torch import nn
 
-from fedga_secure.evaluation.threshold import EVEN
-from fedga_secure.learning import models
-from fedga_secure.protocol import modes, spending
-from fedga_secure.protocol.agreement import Agreement
+from fedga_secure.analyses.metrics.threshold import EVEN
+from fedga_secure.disclosure import spending
+from fedga_secure.learning import models, modes
+from fedga_secure.parties.agreement import Agreement
 from fedga_secure.protocol.site.journal import Past
 from fedga_secure.protocol.site.opening import Outcome
 from fedga_secure.report import record

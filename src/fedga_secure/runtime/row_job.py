@@ -5,17 +5,17 @@ from dataclasses import dataclass, field, replace
 
 from torch import nn
 
+from fedga_secure.analyses.metrics.classification import threshold_for
+from fedga_secure.analyses.metrics.headline import NAMES, headline
+from fedga_secure.analyses.metrics.judge import judge, judge_alone, judge_each
+from fedga_secure.analyses.metrics.results import Findings, Results, Task
+from fedga_secure.analyses.sums import add_up
+from fedga_secure.analyses.tallies import Sums, Tally, advance
 from fedga_secure.data import preprocessing
 from fedga_secure.data.evidence import Predictor
 from fedga_secure.data.preprocessing import Preprocessing
 from fedga_secure.data.rows import Rows
 from fedga_secure.data.site import RowLearner
-from fedga_secure.evaluation.classification import threshold_for
-from fedga_secure.evaluation.headline import NAMES, headline
-from fedga_secure.evaluation.judge import judge, judge_alone, judge_each
-from fedga_secure.evaluation.results import Findings, Results, Task
-from fedga_secure.evaluation.sums import add_up, advance
-from fedga_secure.protocol.tallies import Sums, Tally
 from fedga_secure.runtime.job import Job
 
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fedga_secure.analyses.metrics.judge import Evidence, judge_alone, judge_each
+from fedga_secure.analyses.metrics.results import FEWEST, Findings
 from fedga_secure.config.data import Data
 from fedga_secure.data import sources
 from fedga_secure.data.evidence import Predictor, task_of
@@ -12,8 +14,6 @@ from fedga_secure.data.remembered import recall
 from fedga_secure.data.rows import Rows
 from fedga_secure.data.trained import load_run
 from fedga_secure.errors import ConfigError, DataError
-from fedga_secure.evaluation.judge import Evidence, judge_alone, judge_each
-from fedga_secure.evaluation.results import FEWEST, Findings
 from fedga_secure.records import parse
 from fedga_secure.report.record import RECORD, RunRecord, hashes
 from fedga_secure.report.summary import Tested

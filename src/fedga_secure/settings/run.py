@@ -27,6 +27,7 @@ class Settings(Section):
     patience: int | None = Field(None, ge=1)
     exempt: tuple[Name, ...] = ()
     min_group_size: int = Field(3, ge=1)
+    min_people: int = Field(5, ge=1, le=100)  # behind any figure or parameter that is shared
     max_share: float = Field(0.6, ge=0.5, le=1)
     groups: tuple[tuple[Name, ...], ...] = ()
     per_round: int | None = Field(None, ge=1)

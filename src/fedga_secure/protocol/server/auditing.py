@@ -3,13 +3,13 @@
 import secrets
 from collections.abc import Sequence
 
+from fedga_secure.crypto import folds
 from fedga_secure.evolution.watch import Testimony
 from fedga_secure.protocol import messages as m
 from fedga_secure.protocol.records import RoundRecord, timed
 from fedga_secure.protocol.server.caller import Call, Caller, Steps
 from fedga_secure.protocol.server.inbox import Inbox
 from fedga_secure.protocol.server.sums import Summed
-from fedga_secure.schemes import folds
 
 
 def ask(caller: Caller, summed: Sequence[Summed], record: RoundRecord) -> Steps[Inbox]:

@@ -6,17 +6,17 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from fedga_secure.crypto.packing import Packing
+from fedga_secure.crypto.server_key import ServerKey
+from fedga_secure.crypto.wire import EncryptedModel
 from fedga_secure.errors import CorruptionError, QuorumError, bullets
-from fedga_secure.keys.identity import Identity
+from fedga_secure.parties.agreement import Agreement
+from fedga_secure.parties.identity import Identity
 from fedga_secure.protocol import messages as m
-from fedga_secure.protocol.agreement import Agreement
 from fedga_secure.protocol.envelope import Envelope, digest_of
 from fedga_secure.protocol.records import RoundRecord
 from fedga_secure.protocol.server.inbox import Inbox, Question
 from fedga_secure.protocol.server.state import State
-from fedga_secure.schemes.packing import Packing
-from fedga_secure.schemes.server_key import ServerKey
-from fedga_secure.schemes.wire import EncryptedModel
 from fedga_secure.storage import Blob
 
 _TRIES = 3  # at an exchange during which sites restart

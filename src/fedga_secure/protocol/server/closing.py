@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable
 from typing import Literal
 
+from fedga_secure.crypto.wire import EncryptedModel
 from fedga_secure.errors import QuorumError
 from fedga_secure.evolution import steps
 from fedga_secure.protocol import messages as m
@@ -12,7 +13,6 @@ from fedga_secure.protocol.server import admission, rounds, sums
 from fedga_secure.protocol.server.caller import Call, Caller, Save, Steps, require_quorum
 from fedga_secure.protocol.server.inbox import Inbox
 from fedga_secure.protocol.tallies import MAX_EVALUATION_STAGES
-from fedga_secure.schemes.wire import EncryptedModel
 
 _MARGIN = 0.1  # by which a sibling must be better for a site to keep it as its own pick
 

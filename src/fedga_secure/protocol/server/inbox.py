@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from fedga_secure.crypto.packing import Packing
+from fedga_secure.crypto.server_key import ServerKey
+from fedga_secure.crypto.wire import EncryptedModel, Form, model_size
 from fedga_secure.errors import FedGAError, RefusedError
+from fedga_secure.parties.agreement import Agreement
 from fedga_secure.protocol import messages as m
 from fedga_secure.protocol import tickets
-from fedga_secure.protocol.agreement import Agreement
 from fedga_secure.protocol.envelope import Envelope, Packet, verify
 from fedga_secure.protocol.exchanges import EXCHANGES, Exchange, Wait
 from fedga_secure.protocol.pedigree import Member
 from fedga_secure.protocol.server.state import Progress
-from fedga_secure.schemes.packing import Packing
-from fedga_secure.schemes.server_key import ServerKey
-from fedga_secure.schemes.wire import EncryptedModel, Form, model_size
 
 B = TypeVar("B")
 

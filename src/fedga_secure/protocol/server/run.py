@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
+from fedga_secure.crypto.wire import EncryptedModel
 from fedga_secure.errors import ConfigError, CorruptionError, QuorumError, bullets
 from fedga_secure.evolution.steps import Rules
 from fedga_secure.evolution.strategies import Strategy, strategy_for
-from fedga_secure.keys.identity import Identity
-from fedga_secure.legacy import checkpoint as legacy
-from fedga_secure.protocol.agreement import Agreement
+from fedga_secure.migrate import checkpoint as legacy
+from fedga_secure.parties.agreement import Agreement
+from fedga_secure.parties.identity import Identity
 from fedga_secure.protocol.pedigree import Family
 from fedga_secure.protocol.server import admission, closing, rounds
 from fedga_secure.protocol.server.caller import Caller, Save, Steps
 from fedga_secure.protocol.server.state import Progress, State
-from fedga_secure.schemes.wire import EncryptedModel
 from fedga_secure.settings.run import differences
 
 
@@ -38,7 +38,9 @@ class Server:
             )
         if "inherited" in self.state.models:
             legacy.carry_over(progress, settings)
-        if found := differences(settings.terms(), progress.terms, "in the checkpoint"):
+        if found := differences(
+            settings.terms(), {"min_people": 5} | progress.terms, "in the checkpoint"
+        ):
             raise ConfigError(bullets("a run resumes only with its own settings", found))
         if progress.key and len(roster) > progress.capacity:
             raise ConfigError(f"this run has room for {progress.capacity} participants at most")

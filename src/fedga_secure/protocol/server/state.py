@@ -6,14 +6,14 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from fedga_secure.crypto.packing import Packing
+from fedga_secure.crypto.server_key import KeyInfo
+from fedga_secure.crypto.wire import EncryptedModel
 from fedga_secure.evolution.steps import Memory
 from fedga_secure.protocol.messages import Shape
 from fedga_secure.protocol.pedigree import Family, GroupSum
 from fedga_secure.protocol.records import RoundRecord
 from fedga_secure.records import Record
-from fedga_secure.schemes.packing import Packing
-from fedga_secure.schemes.server_key import KeyInfo
-from fedga_secure.schemes.wire import EncryptedModel
 from fedga_secure.storage import Blob
 
 Role = Literal["candidates", "ancestors", "best", "evaluation", "inherited"]

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedga_secure.crypto.wire import EncryptedModel
 from fedga_secure.errors import QuorumError, bullets
 from fedga_secure.protocol import messages as m
 from fedga_secure.protocol.pedigree import GroupSum, Member, Purpose, TallyShape
 from fedga_secure.protocol.server.caller import Call, Caller, Steps, require_quorum
 from fedga_secure.protocol.server.inbox import Inbox
 from fedga_secure.recipe import Blend, Recipe
-from fedga_secure.schemes.wire import EncryptedModel
 
 
 class Summed(NamedTuple):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedga_secure.crypto import folds
 from fedga_secure.errors import RefusedError
 from fedga_secure.evolution.bounding import Bound
 from fedga_secure.protocol import messages as m
@@ -15,7 +16,6 @@ from fedga_secure.protocol.pedigree import GroupSum
 from fedga_secure.protocol.records import timed
 from fedga_secure.protocol.site.opening import Opener
 from fedga_secure.protocol.site.updates import Update
-from fedga_secure.schemes import folds
 from fedga_secure.storage import Blob
 
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedga_secure.analyses.tallies import Tally
 from fedga_secure.errors import RangeError
 from fedga_secure.genome.flat import Array
 from fedga_secure.protocol.pedigree import Purpose, TallyShape
 from fedga_secure.protocol.site.uploading import Contribution
-from fedga_secure.protocol.tallies import Tally
 
 
 @dataclass(frozen=True)

@@ -8,22 +8,22 @@ from collections.abc import Sequence
 
 from torch import nn
 
+from fedga_secure.crypto.engine import Seat
+from fedga_secure.crypto.packing import Packing
+from fedga_secure.crypto.secret_key import generate_key
+from fedga_secure.crypto.wire import EncryptedModel, version_of
 from fedga_secure.errors import CorruptionError, KeyFileError, MismatchError, RefusedError
 from fedga_secure.genome.model import shared_genome
-from fedga_secure.keys import run_key
-from fedga_secure.keys.identity import Identity
-from fedga_secure.keys.run_key import Mailbox, RunSecrets
-from fedga_secure.legacy.models import OldModel
+from fedga_secure.migrate.models import OldModel
+from fedga_secure.parties import run_key
+from fedga_secure.parties.agreement import Agreement
+from fedga_secure.parties.identity import Identity
+from fedga_secure.parties.run_key import Mailbox, RunSecrets
 from fedga_secure.protocol import messages as m
-from fedga_secure.protocol.agreement import Agreement
 from fedga_secure.protocol.envelope import Envelope, verify
 from fedga_secure.protocol.pedigree import Scope
 from fedga_secure.protocol.site.journal import Entry, Journal
 from fedga_secure.protocol.site.workspace import Workspace
-from fedga_secure.schemes.engine import Seat
-from fedga_secure.schemes.packing import Packing
-from fedga_secure.schemes.secret_key import generate_key
-from fedga_secure.schemes.wire import EncryptedModel, version_of
 from fedga_secure.storage import Blob
 
 

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedga_secure.arrays import Floats
+from fedga_secure.crypto import folds
 from fedga_secure.evolution.strategies import Strategy
 from fedga_secure.genome import refinement
 from fedga_secure.genome.flat import Readable
@@ -19,8 +21,6 @@ from fedga_secure.genome.shelf import Between, Copy, Shelf, chunks
 from fedga_secure.protocol.pedigree import Family
 from fedga_secure.protocol.site.opening import Candidate
 from fedga_secure.protocol.site.updates import Update
-from fedga_secure.recipe import Floats
-from fedga_secure.schemes import folds
 from fedga_secure.settings.run import Settings
 
 # Refining feeds on its own result, and would let the sites' rounding errors grow apart.

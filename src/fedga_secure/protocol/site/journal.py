@@ -7,9 +7,9 @@ from typing import Literal
 
 from pydantic import Field
 
+from fedga_secure.disclosure.spending import Charge
 from fedga_secure.protocol.messages import Shape
 from fedga_secure.protocol.pedigree import Purpose
-from fedga_secure.protocol.spending import Charge
 from fedga_secure.records import Record, parse
 from fedga_secure.storage import flush, writing
 

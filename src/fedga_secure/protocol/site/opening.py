@@ -6,21 +6,21 @@ from typing import cast
 
 from torch import nn
 
+from fedga_secure.analyses.tallies import Sums
+from fedga_secure.arrays import Floats
+from fedga_secure.crypto import folds, streams
+from fedga_secure.crypto.genes import Pedigree
+from fedga_secure.crypto.packing import Packing
+from fedga_secure.crypto.secret_key import Key
+from fedga_secure.crypto.wire import EncryptedModel, Form
 from fedga_secure.errors import RefusedError
 from fedga_secure.genome.flat import Array, Blur, Flat
 from fedga_secure.genome.layout import Layout
 from fedga_secure.genome.local import Values, personalise
 from fedga_secure.genome.model import Genome
 from fedga_secure.genome.shelf import Copy
-from fedga_secure.keys.run_key import RunSecrets
+from fedga_secure.parties.run_key import RunSecrets
 from fedga_secure.protocol.pedigree import Family, GroupSum, Purpose, Scope
-from fedga_secure.protocol.tallies import Sums
-from fedga_secure.recipe import Floats
-from fedga_secure.schemes import folds, streams
-from fedga_secure.schemes.genes import Pedigree
-from fedga_secure.schemes.packing import Packing
-from fedga_secure.schemes.secret_key import Key
-from fedga_secure.schemes.wire import EncryptedModel, Form
 from fedga_secure.settings.run import Settings
 from fedga_secure.storage import Blob
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
+from fedga_secure.analyses.tallies import Sums, Tally
+from fedga_secure.crypto.wire import EncryptedModel
 from fedga_secure.errors import (
     ConfigError,
     CorruptionError,
@@ -10,12 +12,12 @@ from fedga_secure.errors import (
     RefusedError,
     StorageError,
 )
-from fedga_secure.keys.identity import Identity
+from fedga_secure.learning import modes
+from fedga_secure.learning.learner import Learner
+from fedga_secure.parties.agreement import Agreement
+from fedga_secure.parties.identity import Identity
 from fedga_secure.protocol import messages as m
-from fedga_secure.protocol import modes
-from fedga_secure.protocol.agreement import Agreement
 from fedga_secure.protocol.envelope import Envelope, Packet, digest_of, verify
-from fedga_secure.protocol.learner import Learner
 from fedga_secure.protocol.pedigree import MAX_SAMPLES, Purpose
 from fedga_secure.protocol.site import auditing, counting
 from fedga_secure.protocol.site.auditing import Sent
@@ -27,8 +29,7 @@ from fedga_secure.protocol.site.screening import Screening
 from fedga_secure.protocol.site.training import Picker
 from fedga_secure.protocol.site.uploading import Asked, Contribution, Uploading
 from fedga_secure.protocol.site.workspace import Workspace
-from fedga_secure.protocol.tallies import Evaluating, Pooling, Sums, Tally
-from fedga_secure.schemes.wire import EncryptedModel
+from fedga_secure.protocol.tallies import Evaluating, Pooling
 from fedga_secure.storage import Blob
 
 _TRIES = 3  # rounds in which a learner may raise, if it has never worked

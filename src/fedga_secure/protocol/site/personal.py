@@ -11,10 +11,10 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from fedga_secure.crypto import streams
 from fedga_secure.errors import ConfigError, FormatError
 from fedga_secure.genome.local import Values, local_tensors
 from fedga_secure.protocol.site.workspace import Workspace
-from fedga_secure.schemes import streams
 from fedga_secure.settings.run import Settings
 from fedga_secure.storage import write_file
 

@@ -1,8 +1,8 @@
 """Whether a site takes up a signed request at all: it must be fresh, agreed and in order."""
 
 from fedga_secure.errors import CorruptionError, MismatchError, RefusedError, bullets
+from fedga_secure.parties.agreement import Agreement
 from fedga_secure.protocol import messages as m
-from fedga_secure.protocol.agreement import Agreement
 from fedga_secure.protocol.envelope import Envelope
 from fedga_secure.protocol.exchanges import EXCHANGES
 from fedga_secure.protocol.site.journal import Entry, Journal, Past

@@ -9,7 +9,8 @@ from fedga_secure.evolution import bounding
 from fedga_secure.evolution.strategies import strategy_for
 from fedga_secure.genome.model import Genome
 from fedga_secure.genome.shelf import Copy
-from fedga_secure.protocol.learner import Learner, Score
+from fedga_secure.learning.learner import Learner, Score
+from fedga_secure.learning.workbench import Workbench
 from fedga_secure.protocol.messages import MAX_SCORE, Seconds, Train
 from fedga_secure.protocol.records import timed
 from fedga_secure.protocol.site.following import Follower, Origin
@@ -17,7 +18,6 @@ from fedga_secure.protocol.site.opening import Candidate
 from fedga_secure.protocol.site.personal import Personal
 from fedga_secure.protocol.site.updates import Update
 from fedga_secure.protocol.site.workspace import Workspace
-from fedga_secure.protocol.workbench import Workbench
 from fedga_secure.settings.run import Settings
 
 # The share of the room up to max_weight that momentum may use. The rest is for training itself.

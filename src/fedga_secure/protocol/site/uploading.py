@@ -9,15 +9,17 @@ from typing import NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
+from fedga_secure.crypto.packing import Packing
+from fedga_secure.crypto.wire import EncryptedModel, Form, model_size
 from fedga_secure.errors import RefusedError
 from fedga_secure.evolution.bounding import Bound
 from fedga_secure.genome.flat import Readable
 from fedga_secure.genome.layout import Layout
-from fedga_secure.keys.identity import Identity
-from fedga_secure.keys.run_key import RunSecrets
+from fedga_secure.parties.agreement import Agreement
+from fedga_secure.parties.identity import Identity
+from fedga_secure.parties.run_key import RunSecrets
 from fedga_secure.protocol import messages as m
 from fedga_secure.protocol import tickets
-from fedga_secure.protocol.agreement import Agreement
 from fedga_secure.protocol.pedigree import GroupSum, Member, Purpose, TallyShape
 from fedga_secure.protocol.records import timed
 from fedga_secure.protocol.site.auditing import Sent
@@ -26,8 +28,6 @@ from fedga_secure.protocol.site.objections import Misfit, OtherPartners
 from fedga_secure.protocol.site.opening import scope_of
 from fedga_secure.protocol.site.updates import Update
 from fedga_secure.protocol.site.workspace import Workspace
-from fedga_secure.schemes.packing import Packing
-from fedga_secure.schemes.wire import EncryptedModel, Form, model_size
 
 _FEW = 5  # samples
 

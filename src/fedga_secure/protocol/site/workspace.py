@@ -6,10 +6,10 @@ from pathlib import Path
 
 from torch import nn
 
+from fedga_secure.crypto.secret_key import Key
 from fedga_secure.genome.local import Values
 from fedga_secure.genome.shelf import Shelf
-from fedga_secure.keys.run_key import Vault
-from fedga_secure.schemes.secret_key import Key
+from fedga_secure.parties.run_key import Vault
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,125 @@
+"""An analysis as the protocol meets it: each stage as whole numbers, which are summed exactly."""
+
+from collections.abc import Sequence
+from random import SystemRandom
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedga_secure.analyses.sums import Analysis, Deferred, Stage, Term, value_of
+from fedga_secure.errors import ConfigError, RangeError
+
+T = TypeVar("T")
+Sums = tuple[int, ...]  # one stage's digits, summed over the sites
+
+BITS = 38  # in a digit: the most that fits two of a ciphertext's values, for up to 15 sites
+BLUR = 1e-5  # relative, and so below the digits that a report shows
+_REAL_DIGITS = 3
+_REAL_ONE, _REAL_LIMIT = 2.0**46, 2.0**67  # real numbers travel in fixed point
+
+
+class Tally(NamedTuple):
+    """One site's part of a stage."""
+
+    numbers: Sequence[int]
+    bits: int  # each is under 2**bits in size
+
+
+class Tallying(Generic[T]):
+    """One site's analysis, from stage to stage."""
+
+    result: T  # once it has ended
+
+    def __init__(self, analysis: Analysis[T]) -> None:
+        self._analysis = analysis
+        self._stage: Stage | None = None
+        self._tally: Tally | None = None
+        self.sums: tuple[Sums, ...] = ()  # of the stages so far
+        self._resume(None)
+
+    @property
+    def has_ended(self) -> bool:
+        return self._stage is None
+
+    def tally(self) -> Tally:
+        """This site's part of the current stage. Asked again, it gives the same."""
+        assert self._stage is not None
+        if self._tally is None:
+            digits = [digit for term in self._stage for digit in _digits(value_of(term))]
+            self._tally = Tally(digits, BITS)
+        return self._tally
+
+    def catch_up(self, sums: Sequence[Sums]) -> None:
+        """Take in those of the stages' sums that are new."""
+        for stage in sums[len(self.sums) :]:
+            if self._stage is None:
+                raise ConfigError("the other sites' analysis has more stages than this site's")
+            self._resume(_from_digits(stage, like=self._stage))
+            self.sums = (*self.sums, stage)
+
+    def _resume(self, sums: Any) -> None:
+        self._tally = None
+        try:
+            self._stage = self._analysis.send(sums)
+        except StopIteration as end:
+            self._stage, self.result = None, end.value
+
+
+def advance(analysis: Analysis[T], pooled: Sequence[Sums]) -> Tally | T:
+    """A site's next tally after the stages that are `pooled`, or the result if none is left."""
+    tallying = Tallying(analysis)
+    tallying.catch_up(pooled)
+    return tallying.result if tallying.has_ended else tallying.tally()
+
+
+def _digits(array: NDArray[Any]) -> list[int]:
+    """A whole number is one digit. A real one is several, lowest first, each with its sign."""
+    if array.dtype.kind != "f":
+        numbers = [int(number) for number in array.ravel().tolist()]
+        if max(map(abs, numbers), default=0) >> BITS:
+            raise RangeError(f"a whole number is too large to sum: the limit is 2^{BITS}")
+        return numbers
+    if not (abs(array) < _REAL_LIMIT).all():
+        raise RangeError(f"a number to sum is not finite, or over {_REAL_LIMIT:.1e} in size")
+    fixed = np.rint(_blurred(array.astype(np.float64)) * _REAL_ONE)
+    return [
+        (abs(number) >> BITS * at) % (1 << BITS) * (-1 if number < 0 else 1)
+        for number in map(int, fixed.ravel().tolist())
+        for at in range(_REAL_DIGITS)
+    ]
+
+
+def _blurred(reals: NDArray[Any]) -> NDArray[Any]:
+    """The last bits of an exact sum could be solved for its parts. Whole counts have none."""
+    chance = SystemRandom()
+    noise = np.reshape([chance.uniform(-BLUR, BLUR) for _ in reals.flat], reals.shape)
+    return np.where(reals == np.rint(reals), reals, reals * (1 + noise))
+
+
+def _from_digits(sums: Sums, like: Stage) -> list[NDArray[Any]]:
+    """Sums of digits are the digits of the sum, although they may outgrow `BITS`."""
+    arrays, at = [], 0
+    for term in like:
+        shape, is_real = _form_of(term)
+        width = _REAL_DIGITS if is_real else 1
+        digits = sums[at : at + width * int(np.prod(shape))]
+        at += len(digits)
+        if is_real:
+            numbers = [
+                sum(digit << BITS * place for place, digit in enumerate(digits[k : k + width]))
+                for k in range(0, len(digits), width)
+            ]
+            values: NDArray[Any] = np.array(numbers, float) / _REAL_ONE
+        else:
+            values = np.array(digits, np.int64)
+        arrays.append(values.reshape(shape)[()])
+    return arrays
+
+
+def _form_of(term: Term) -> tuple[tuple[int, ...], bool]:
+    """A term's shape, and whether its numbers are real."""
+    if isinstance(term, Deferred):
+        return (term.size,), False
+    array = np.asarray(term)
+    return array.shape, array.dtype.kind == "f"

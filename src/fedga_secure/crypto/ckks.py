@@ -1,0 +1,178 @@
+"""CKKS for one job, integer-weighted sums, with a second polynomial that never travels.
+
+A ciphertext is (m + e - a*s, a). Each a is derived from the sum's public context: with R(i)
+uniform, the member at position i uses R(i) - R(i+1), and the last one R(last). These are jointly
+uniform, and add up to R(0). So the server handles first polynomials alone, and the receiver
+rebuilds the second.
+
+The first polynomial is switched from SEAL's modulus to 2^64, one value in each coefficient. There
+the server needs only wrapping integer arithmetic, and only a word's top bytes travel.
+
+Noise: SEAL's has a standard deviation of 2^-53 of the range; rounding to `step` is far larger.
+"""
+
+import operator
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache, reduce
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from fedga_secure.arrays import Floats, Integers
+from fedga_secure.crypto import streams
+from fedga_secure.crypto.engine import Coding, Engine, Seat, Term
+from fedga_secure.crypto.streams import DEGREE, Words
+from fedga_secure.errors import FormatError
+from fedga_secure.storage import Blob, Buffer
+
+if TYPE_CHECKING:
+    from fedga_secure.crypto.seal import Secret
+
+MODULUS = 2**56 - 286_719
+_HALF_RANGE = 2.0**63
+_ONE = np.ones((1, 1), np.int64)
+
+
+class Ckks(Engine):
+    encrypting_seconds = 1e-7
+    approximate = True
+    factor_type = np.uint64
+
+    def __init__(self, public: bytes, secret: bytes | None = None) -> None:
+        super().__init__(public, secret)
+        if secret is not None and (len(secret) != DEGREE or set(secret) - {0, 1, 255}):
+            raise FormatError("a CKKS key is malformed")
+
+    @classmethod
+    def generate(cls) -> Self:
+        from fedga_secure.crypto import seal
+
+        return cls(b"", seal.new_secret().tobytes())
+
+    @cached_property
+    def key(self) -> "Secret":
+        from fedga_secure.crypto import seal  # the server never loads SEAL
+
+        assert self.secret
+        seal.self_test()
+        return seal.Secret(np.frombuffer(self.secret, np.int8))
+
+    @staticmethod
+    def size(coding: Coding) -> int:
+        return coding.length * coding.width
+
+    @staticmethod
+    def step(width: int) -> float:
+        return 2.0 ** (1 - 8 * width)
+
+    def encrypt(self, rows: Floats, genes: range, seat: Seat) -> Words:
+        second, length = _uniform(seat.context, seat.position, genes), rows.shape[1]
+        if not seat.last:
+            subtract(second, _uniform(seat.context, seat.position + 1, genes))
+        first = _switch(self.key.encrypt_zero(second)[:, :length])
+        first += self.encode(rows)
+        for key, sign in seat.masks:
+            apply = np.add if sign > 0 else np.subtract
+            apply(first, streams.words(key, genes)[:, :length], out=first)
+        return first
+
+    def decrypt(self, ciphers: Words, length: int, terms: Iterable[Term]) -> Floats:
+        opened = _switch(self.key.times(second_polynomial(terms))[:, :length])
+        opened += ciphers
+        return np.multiply(opened.view(np.int64), 1 / _HALF_RANGE, dtype=np.float64)
+
+    def encode(self, rows: Floats) -> Words:
+        return (rows * _HALF_RANGE).astype(np.int64).view(np.uint64)
+
+    def load(self, data: Buffer, coding: Coding) -> Words:
+        records = np.frombuffer(data, _record(coding))
+        words = records["high"].astype(np.uint64)
+        words <<= 32
+        if coding.width > 4:
+            low = records["low"].astype(np.uint32)
+            low <<= 64 - 8 * coding.width
+            words |= low
+        return words
+
+    def dump(self, ciphers: Words, coding: Coding) -> bytes:
+        dropped = 64 - 8 * coding.width
+        records = np.empty(len(ciphers), _record(coding))
+        kept = ciphers + np.uint64(1 << dropped - 1)  # to round
+        kept >>= dropped
+        if coding.width > 4:
+            records["low"] = kept
+            kept >>= 32 - dropped
+        records["high"] = kept
+        return records.tobytes()
+
+    def validate(self, genes: Blob, coding: Coding) -> None:
+        """Any bytes are a ciphertext."""
+
+
+@lru_cache(maxsize=16)
+def _record(coding: Coding) -> np.dtype[Any]:
+    """A gene: each word's top four bytes, then what else is kept of each."""
+    low = [("low", f"<u{coding.width - 4}", (coding.length,))] if coding.width > 4 else []
+    return np.dtype([("high", "<u4", (coding.length,)), *low])
+
+
+@lru_cache(maxsize=64)
+def _polynomial_key(context: bytes, position: int) -> bytes:
+    return streams.derive(context, "polynomial", position)
+
+
+def _uniform(context: bytes, position: int, genes: range) -> Words:
+    """R(position), in NTT form."""
+    return streams.below(MODULUS, _polynomial_key(context, position), genes)
+
+
+def subtract(left: Words, right: Words) -> None:
+    """In place, modulo the modulus. Below zero a word is huge, so the smaller one is right."""
+    left -= right
+    np.minimum(left, left + np.uint64(MODULUS), out=left)
+
+
+def second_polynomial(terms: Iterable[Term]) -> Words:
+    """The weighted sum of each term's R(0).
+
+    It overflows 64 bits, but its top bits, summed on the side, say how often the modulus fits.
+    """
+    wrapped: Any = 0
+    top: Any = 0
+    for weights, polynomial in _alike(terms):
+        upper = polynomial >> 20
+        upper *= weights
+        polynomial *= weights
+        top += upper
+        wrapped += polynomial
+    top >>= 36  # the quotient, give or take one
+    top *= MODULUS
+    wrapped -= top
+    wrapped -= wrapped // MODULUS * MODULUS
+    result: Words = wrapped.view(np.uint64)
+    return result
+
+
+def _alike(terms: Iterable[Term]) -> Iterator[tuple[Integers, Integers]]:
+    """Weights and polynomials. Those that need no product are added first, while 63 bits last."""
+    for (folded, _), group in groupby(terms, lambda term: (term.folded, term.weights.tobytes())):
+        alike = list(group)
+        if folded:
+            yield from ((_ONE, term.applied(_signed(term))) for term in alike)
+        else:
+            for at in range(0, len(alike), 127):
+                yield alike[0].weights, reduce(operator.iadd, map(_signed, alike[at : at + 127]))
+
+
+def _signed(term: Term) -> Integers:
+    return _uniform(term.context, 0, term.genes).view(np.int64)
+
+
+def _switch(residues: Words) -> Words:
+    """x * 2^64 / modulus, to within a unit or two."""
+    excess: Any = residues >> 20
+    excess *= 2**56 - MODULUS
+    excess >>= 28
+    switched: Words = np.add(excess, residues << 8, out=excess)
+    return switched

@@ -1,0 +1,67 @@
+"""A sum's weight genes added up under random signs: one gene, whatever the model's size.
+
+Folding is linear and keeps lengths and angles, nearly. So sites can test a claim about an update
+against its group's sum, for the price of one ciphertext. The check values fold along.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedga_secure.arrays import Floats, Integers
+from fedga_secure.crypto import streams
+from fedga_secure.crypto.checks import CHECK_VALUES
+from fedga_secure.crypto.engine import Engine, Term
+from fedga_secure.crypto.genes import Codec, Source
+from fedga_secure.crypto.packing import Packing
+from fedga_secure.crypto.wire import EncryptedModel, Form, ModelWriter
+from fedga_secure.genome.flat import Readable
+from fedga_secure.genome.layout import Layout
+
+_AT_ONCE = 64  # genes
+
+
+def _signs(seed: bytes, layout: Layout) -> Integers:
+    words = streams.words(streams.derive(seed, "fold"), range(layout.weight_genes), 2)
+    return 1 - 2 * (words[:, :1] & 1).astype(np.int64)
+
+
+def packing_of(packing: Packing) -> Packing:
+    layout = packing.layout
+    return replace(packing, layout=Layout(layout.digest, layout.gene_size))
+
+
+def of_values(values: Readable, layout: Layout, seed: bytes) -> Floats:
+    signs, size, fold = _signs(seed, layout)[:, 0], layout.gene_size, np.zeros(layout.gene_size)
+    for at in range(0, len(signs), _AT_ONCE):
+        chunk = values.read(at * size, min((at + _AT_ONCE) * size, layout.weights))
+        rows = np.pad(chunk, (0, -len(chunk) % size)).reshape(-1, size)
+        fold += np.einsum("g,gv->v", signs[at : at + _AT_ONCE], rows, dtype=np.float64)
+    return fold
+
+
+def of_ciphers(engine: Engine, total: EncryptedModel, seed: bytes) -> EncryptedModel:
+    header = total.header
+    genes, signs = header.packing.sections()[0], _signs(seed, header.layout)
+    coding, factors = header.coding(genes), signs.astype(engine.factor_type)
+    parts = (
+        (engine.load(total.genes(batch.genes).read(), coding) * factors[batch.genes]).sum(0)
+        for batch in genes.split(_AT_ONCE)
+    )
+    writer = ModelWriter(replace(header, form=Form.SUM, packing=packing_of(header.packing)), None)
+    writer.write(engine.dump(sum(parts, next(parts))[None], coding))
+    return writer.finish()
+
+
+def opened(
+    codec: Codec, fold: EncryptedModel, source: Source, layout: Layout, seed: bytes
+) -> Floats:
+    """Checked like any model. `layout` is that of the model before it was folded."""
+    signs, (batch,) = _signs(seed, layout), fold.header.packing.sections()
+    runs = (range(len(signs))[at : at + _AT_ONCE] for at in range(0, len(signs), _AT_ONCE))
+    terms = [Term(source.context, genes, signs[genes], folded=True) for genes in runs]
+    ciphers = codec.engine.load(fold.genes(batch.genes).read(), fold.header.coding(batch))
+    rows = codec.engine.decrypt(ciphers, batch.length, terms)
+    codec.verify(rows, terms, np.array([source.uploads * len(signs)]))
+    values: Floats = rows[0, CHECK_VALUES:] * codec.scale
+    return values

@@ -1,0 +1,58 @@
+"""The server's arithmetic on a run of genes, written once for all schemes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fedga_secure.arrays import Floats, Integers
+from fedga_secure.crypto import streams
+from fedga_secure.crypto.checks import CHECK_VALUES
+from fedga_secure.crypto.engine import Ciphers, Engine
+from fedga_secure.crypto.packing import Batch
+from fedga_secure.crypto.wire import Form, Header
+from fedga_secure.recipe import Blend, Recipe
+from fedga_secure.storage import Blob
+
+
+def mutation(blend: Blend, batch: Batch, scale: float) -> Floats:
+    """What is added to the genes. It is public, so a receiver can allow for it in its check."""
+    key = streams.derive(blend.seed.to_bytes(8), "mutation")
+    spread = blend.noise * blend.weights.sum(1) / scale
+    noise: Floats = streams.normal(key, batch.genes)[:, : batch.holds] * spread[:, None]
+    return noise
+
+
+def mix(
+    engine: Engine,
+    header: Header,
+    scale: float,
+    recipe: Recipe,
+    batch: Batch,
+    parts: Sequence[Blob],
+) -> list[bytes]:
+    """Records of each child, or else of each sum. `recipe` has been cut to the batch."""
+    wide, narrow = (replace(header, form=form).coding(batch) for form in (Form.SUM, Form.CHILD))
+    pool = []
+    for first, *others in recipe.groups:
+        pool.append(engine.load(parts[first].read(), wide))
+        for index in others:
+            pool[-1] += engine.load(parts[index].read(), wide)
+    records = []
+    for blend in recipe.children:
+        child = combine(engine, pool, blend.averages[None] if batch.exact else blend.weights)
+        if blend.noise.any() and not batch.exact:
+            noise = mutation(blend, batch, scale)
+            child += engine.encode(np.pad(noise, ((0, 0), (CHECK_VALUES, 0))))
+        records.append(engine.dump(child, narrow))
+    return records or [engine.dump(total, wide) for total in pool]
+
+
+def combine(engine: Engine, pool: Sequence[Ciphers], weights: Integers) -> Ciphers:
+    """`weights` is (genes or 1) x pool."""
+    factors = weights.astype(engine.factor_type)
+    terms = (each * factors[:, at, None] for at, each in enumerate(pool) if weights[:, at].any())
+    result: Ciphers = next(terms)
+    for term in terms:
+        result += term
+    return result

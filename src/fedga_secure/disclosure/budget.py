@@ -1,0 +1,140 @@
+"""A site's privacy budget: each use is priced by Opacus, and in the journal before it happens.
+
+Prices are Renyi divergences, of one order that follows from epsilon and delta alone. At a fixed
+order they add up even if the server chooses what to ask next from what it has seen (Feldman and
+Zrnic, 2021). So whatever it asks, and however often, the total stays within the limit.
+"""
+
+import math
+import secrets
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
+
+import numpy as np
+from scipy.optimize import brentq
+
+from fedga_secure.arrays import Floats
+from fedga_secure.disclosure.opacus import compute_rdp, get_privacy_spent
+from fedga_secure.disclosure.spending import Charge, Use
+from fedga_secure.errors import BudgetError, ConfigError
+from fedga_secure.protocol.site.journal import Entry, Journal
+from fedga_secure.settings.privacy import Privacy
+
+_ORDERS = (*range(2, 33), *range(36, 65, 4), 80, 96, 128, 160, 192, 256, 384, 512)
+_NOISES = 0.02, 1e6
+_CRUMB = 1e-7  # of the limit: no use is worth so little
+
+
+class Budget:
+    def __init__(self, privacy: Privacy, people: int, journal: Journal, account: str) -> None:
+        self.epsilon, self.delta = privacy.epsilon, privacy.delta or default_delta(people)
+        if self.delta * people >= 1:
+            raise ConfigError(
+                f"a delta of {self.delta:g} would allow giving away one of {people:,} people "
+                "outright; lower privacy.delta, or leave it out"
+            )
+        self._journal, self._account = journal, account
+        self._order, self.limit = _order_and_limit(self.epsilon, self.delta)
+        self._split = secrets.token_hex(8)  # after a restart, the rows may be other ones
+
+    @property
+    def charges(self) -> list[Charge]:
+        return self._journal.charges.get(self._account, [])
+
+    @property
+    def left(self) -> float:
+        return self.limit - self.price(self.charges)
+
+    @property
+    def left_for_evaluation(self) -> float:
+        """Test rows are other people's, so they can bear what training bore at no further cost."""
+        own = [charge for charge in self.charges if charge.split == self._split]
+        return self.price(own) - self.price(each for each in own if each.use == "evaluation")
+
+    @property
+    def spent(self) -> float:
+        """As an epsilon, rounded up."""
+        exact = _epsilon(_ORDERS, _prices(self.charges, _ORDERS), self.delta)
+        return min(self.epsilon, _rounded_up(exact, 3)) if self.charges and exact > 0 else 0.0
+
+    def price(self, charges: Iterable[Charge]) -> float:
+        return float(_prices(charges, (self._order,))[0])
+
+    def price_of(self, noise: float) -> float:
+        """Of counting everyone once, with this noise."""
+        return float(_price(noise, 1.0, (self._order,))[0])
+
+    def spend(self, use: Use, amount: float, rate: float = 1.0, steps: int = 1) -> float:
+        """Note a charge of at most `amount`, and only then give the noise that it bought."""
+        if amount < _CRUMB * self.limit:
+            raise self.exhausted()
+        noise = _noise_for(amount / steps, rate, self._order)
+        charge = Charge(use=use, noise=noise, rate=rate, steps=steps, split=self._split)
+        if self.price([*self.charges, charge]) > self.limit:
+            raise self.exhausted()
+        self._note(charge)
+        return noise
+
+    def inherit(self, accounts: Iterable[Sequence[Charge]]) -> None:
+        """Unless it bears one of these already, take on the costliest: its people may be those."""
+        own = Counter(self.charges)
+        owed = [[*(Counter(charges) - own).elements()] for charges in accounts if charges]
+        for charge in max(owed, key=self.price, default=[]) if all(owed) else []:
+            self._note(charge)
+
+    def exhausted(self) -> BudgetError:
+        return BudgetError(
+            f"the privacy budget of epsilon {self.epsilon:g} is spent. It is the total over all "
+            "runs on the same people: raise it, or for other people, name a new privacy.cohort"
+        )
+
+    def _note(self, charge: Charge) -> None:
+        self._journal.note(Entry(run="", event="spent", account=self._account, charge=charge))
+
+
+def default_delta(people: int) -> float:
+    return min(1e-5, float(f"1e-{math.ceil(math.log10(10 * people))}"))
+
+
+def _prices(charges: Iterable[Charge], orders: tuple[int, ...]) -> Floats:
+    """Within a split a person has either training or test rows, and pays for the dearer."""
+    splits: dict[str, Floats] = defaultdict(lambda: np.zeros((2, len(orders))))
+    for each, times in Counter(charges).items():
+        side = int(each.use == "evaluation")
+        splits[each.split][side] += times * each.steps * _price(each.noise, each.rate, orders)
+    return sum((sides.max(0) for sides in splits.values()), np.zeros(len(orders)))
+
+
+@lru_cache(maxsize=4096)
+def _price(noise: float, rate: float, orders: tuple[int, ...]) -> Floats:
+    return np.asarray(compute_rdp(q=rate, noise_multiplier=noise, steps=1, orders=orders))
+
+
+def _epsilon(orders: Sequence[int], prices: Sequence[float] | Floats, delta: float) -> float:
+    with warnings.catch_warnings(action="ignore"):  # that other orders might give a lower one
+        return float(get_privacy_spent(orders=orders, rdp=prices, delta=delta)[0])
+
+
+@cache
+def _order_and_limit(epsilon: float, delta: float) -> tuple[int, float]:
+    """The order that allows the least noise on a plain count, and the price that it allows."""
+    limits = {order: epsilon - _epsilon([order], [0], delta) for order in _ORDERS}
+    order = max(limits, key=lambda order: limits[order] / order)
+    return order, limits[order]
+
+
+def _noise_for(price: float, rate: float, order: int) -> float:
+    def excess(noise: float) -> float:
+        return float(_price(noise, rate, (order,))[0]) - price
+
+    least, most = _NOISES
+    if excess(least) <= 0 or excess(most) >= 0:
+        return least if excess(least) <= 0 else most
+    return _rounded_up(brentq(excess, least, most, rtol=1e-7) * (1 + 1e-6), 4)
+
+
+def _rounded_up(value: float, digits: int) -> float:
+    step = 10.0 ** (math.floor(math.log10(value)) + 1 - digits)
+    return float(f"{math.ceil(value / step) * step:.{digits}g}")

@@ -1,0 +1,109 @@
+"""Opacus's Poisson sampling, clipping and Gaussian noise, with every draw made by the system.
+
+Opacus draws through `torch.rand` and `torch.normal`. Their generator is a Mersenne Twister with a
+32-bit seed, and the secure one that Opacus would use is no longer kept up. So while Opacus draws,
+those two calls are answered from `os.urandom`.
+"""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from fedga_secure.arrays import Floats, Indices
+from fedga_secure.disclosure.opacus import DPOptimizer, UniformWithReplacementSampler
+from fedga_secure.errors import ConfigError
+
+Gradients = Sequence[Tensor]  # for each parameter, with people on the first axis
+Histogram = tuple[int, Indices, Floats | float]  # its size; each person's cell, or -1; weights
+
+
+def uniform(count: int) -> Tensor:
+    """Within 0 to 1, both left out, in 2^52 steps."""
+    words = np.frombuffer(os.urandom(8 * count), np.uint64) >> 12
+    return torch.from_numpy((words.view(np.int64) + 0.5) * 2.0**-52)
+
+
+def poisson_sample(people: int, rate: float) -> Indices:
+    if not people:
+        return np.empty(0, np.intp)
+    with _drawing_from_system():
+        (sample,) = UniformWithReplacementSampler(num_samples=people, sample_rate=rate, steps=1)
+    return np.array(sample, np.intp)
+
+
+def noisy_gradient(
+    chunks: Iterable[Gradients], like: Sequence[Tensor], clip: float, noise: float
+) -> list[Tensor]:
+    """The sum of people's finite gradients, each clipped, with noise."""
+    opacus = _optimizer(map(torch.zeros_like, like), clip, noise)
+    for chunk in chunks:
+        for carrier, gradients in zip(opacus.params, chunk, strict=True):
+            carrier.grad_sample = gradients
+        opacus.clip_and_accumulate()
+    exact = torch.cat([carrier.summed_grad.flatten() for carrier in opacus.params])
+    parts = _noised(exact, clip, noise).split([each.numel() for each in like])
+    return [part.to(each).view_as(each) for part, each in zip(parts, like, strict=True)]
+
+
+def noisy_counts(histograms: Sequence[Histogram], noise: float) -> Floats:
+    """End to end, and rounded. A person adds at most 1, to at most one cell of each histogram."""
+    counts = []
+    for size, cells, weights in histograms:
+        bounded = np.nan_to_num(np.broadcast_to(weights, cells.shape)).clip(0, 1)
+        counts.append(np.bincount(cells[cells >= 0], bounded[cells >= 0], size))
+    exact = torch.from_numpy(np.concatenate(counts))
+    return _noised(exact, math.sqrt(len(histograms)), noise).round().numpy()
+
+
+def _noised(exact: Tensor, bound: float, noise: float) -> Tensor:
+    """Added in double precision, so that rounding it later leaves no trace of the exact bits."""
+    opacus = _optimizer([exact.cpu().double()], bound, noise)
+    with _drawing_from_system():
+        opacus.add_noise()
+    noisy: Tensor = opacus.params[0].grad
+    return noisy
+
+
+def _optimizer(sums: Iterable[Tensor], bound: float, noise: float) -> Any:
+    """It never steps: it only adds to the sums that its parameters carry."""
+    opacus = DPOptimizer(
+        torch.optim.SGD(map(nn.Parameter, sums)),
+        noise_multiplier=noise,
+        max_grad_norm=bound,
+        expected_batch_size=None,
+        loss_reduction="sum",
+        secure_mode=True,  # four draws for each value, against attacks on a float's last bits
+    )
+    for carrier in opacus.params:
+        carrier.summed_grad = carrier.detach()
+    return opacus
+
+
+@contextmanager
+def _drawing_from_system() -> Iterator[None]:
+    with _SystemDraws() as draws:
+        yield
+    if not draws.count:
+        raise ConfigError("this version of Opacus draws its random numbers in an unknown way")
+
+
+class _SystemDraws(TorchFunctionMode):
+    count = 0
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func not in (torch.rand, torch.normal):
+            return func(*args, **kwargs or {})
+        self.count += 1
+        if func is torch.rand:
+            return uniform(*args)
+        size = kwargs["size"]
+        return torch.special.ndtri(uniform(math.prod(size))).view(size) * kwargs["std"]

@@ -1,0 +1,107 @@
+"""Handing a run's key to the other participants, and keeping it until the run ends."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives import hpke
+from cryptography.hazmat.primitives.asymmetric import mlkem, x25519
+from pydantic import Field
+
+from fedga_secure.crypto.lockbox import read_secret, write_secret
+from fedga_secure.crypto.secret_key import Key, KeyMaterial
+from fedga_secure.errors import RefusedError
+from fedga_secure.parties.folder import KeyFolder
+from fedga_secure.records import Record, parse
+
+_SUITE = hpke.Suite(hpke.KEM.MLKEM768_X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
+
+
+def _context(run: str, recipient: str) -> bytes:
+    return f"fedga run key 2\n{run}\n{recipient}".encode()
+
+
+@dataclass(frozen=True)
+class RunSecrets:
+    key: Key
+    capacity: int  # the largest group, which fixes how buffers are cut into digits
+    pooled: tuple[tuple[int, ...], ...] = ()  # statistics summed over the founders, by stage
+
+    def to_bytes(self) -> bytes:
+        stored = _Stored(key=self.key.material, capacity=self.capacity, pooled=self.pooled)
+        return stored.model_dump_json().encode()
+
+    @classmethod
+    def from_bytes(cls, data: bytes, what: str) -> "RunSecrets":
+        stored = parse(_Stored, data, what)
+        return cls(Key(stored.key), stored.capacity, stored.pooled)
+
+
+class _Stored(Record):
+    version: Literal[2] = 2
+    key: KeyMaterial
+    capacity: int = Field(ge=1, le=4096)
+    pooled: tuple[tuple[int, ...], ...]
+
+
+class Mailbox:
+    """An HPKE key for one delivery. It is never stored, so a recording cannot be opened later."""
+
+    def __init__(self) -> None:
+        lattice, curve = mlkem.MLKEM768PrivateKey.generate(), x25519.X25519PrivateKey.generate()
+        self._key = hpke.MLKEM768X25519PrivateKey(lattice, curve)
+        self.address = (
+            lattice.public_key().public_bytes_raw() + curve.public_key().public_bytes_raw()
+        )
+
+    def open(self, sealed: bytes, run: str, recipient: str) -> RunSecrets:
+        try:
+            material = _SUITE.decrypt(sealed, self._key, _context(run, recipient))
+        except (InvalidTag, ValueError):
+            raise RefusedError("the run key was not sealed to this participant and run") from None
+        return RunSecrets.from_bytes(material, "the run key")
+
+
+def wrap(secrets: RunSecrets, address: bytes, run: str, recipient: str) -> bytes:
+    try:
+        public = hpke.MLKEM768X25519PublicKey(
+            mlkem.MLKEM768PublicKey.from_public_bytes(address[:-32]),
+            x25519.X25519PublicKey.from_public_bytes(address[-32:]),
+        )
+        return _SUITE.encrypt(secrets.to_bytes(), public, _context(run, recipient))
+    except ValueError:
+        raise RefusedError(f"{recipient!r} sent an invalid HPKE key") from None
+
+
+class Vault:
+    """Holds a run's secrets, on disk too if given a folder, so that a restart can go on."""
+
+    def __init__(
+        self, folder: KeyFolder | None = None, owner: str = "", passphrase: str = ""
+    ) -> None:
+        self._folder, self._owner, self._passphrase = folder, owner, passphrase
+        self._runs: dict[str, RunSecrets] = {}
+
+    def _path(self, run: str) -> Path | None:
+        return self._folder.file(self._owner, f"{run}.runkey") if self._folder else None
+
+    def get(self, run: str) -> RunSecrets | None:
+        if run not in self._runs and (path := self._path(run)) and path.exists():
+            data = read_secret(path, "run key", self._passphrase)
+            self._runs[run] = RunSecrets.from_bytes(data, str(path))
+        return self._runs.get(run)
+
+    def put(self, run: str, secrets: RunSecrets) -> None:
+        held = self._runs.get(run)
+        if held and held.key.info == secrets.key.info and len(held.pooled) >= len(secrets.pooled):
+            return
+        if self._folder and (path := self._path(run)):
+            self._folder.prepare()
+            write_secret(path, "run key", secrets.to_bytes(), self._passphrase, replace=True)
+        self._runs[run] = secrets
+
+    def forget(self, run: str) -> None:
+        self._runs.pop(run, None)
+        if path := self._path(run):
+            path.unlink(missing_ok=True)
