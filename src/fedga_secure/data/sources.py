@@ -127,7 +127,7 @@ def labelled(path: Path, columns: Schema, data: Data) -> tuple[Rows, list[str]]:
     return rows, encoder.notes
 
 
-def _carve(config: Config, name: str, rows: Rows) -> tuple[Indices, splits.Indices]:
+def _carve(config: Config, name: str, rows: Rows) -> tuple[Indices, Indices]:
     """A site sets the same rows aside here as it would in a real federation."""
     try:
         random = random_for(config.seed, "test", name)
