@@ -113,7 +113,14 @@ def join(
             job = job.protected(config, working, journal, local=False)
             if job.protection and not journal.has_open_run:
                 job.protection.check_budgets()
-            participant = Participant(identity, agreement, job.learner(name), workspace, journal)
+            participant = Participant(
+                identity,
+                agreement,
+                job.learner(name),
+                workspace,
+                journal,
+                partial(getattr(job, "evaluation", lambda *_: None), name),
+            )
             keeper = Keeper(folder, name, config, agreement, job, working, journal)
             member = Member(participant, keeper, wait, on_round)
             result = member.take_part(Line(dialer, member, folder.spool, _limit(agreement, layout)))

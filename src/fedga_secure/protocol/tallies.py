@@ -15,8 +15,8 @@ from fedga_secure.analyses.tallies import Sums, Tally
 if TYPE_CHECKING:
     from torch import nn
 
-MAX_STAGES = 4  # before training
-MAX_EVALUATION_STAGES = 9
+MAX_STAGES = 15  # before training
+MAX_EVALUATION_STAGES = 14
 
 
 @runtime_checkable

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -122,7 +123,14 @@ class LocalRun:
                 earlier=personal.stored(self._job.earlier, [*self._identities]),
             )
             participants = {
-                name: Participant(identity, self._agreement, job.learner(name), workspace)
+                name: Participant(
+                    identity,
+                    self._agreement,
+                    job.learner(name),
+                    workspace,
+                    None,
+                    partial(getattr(job, "evaluation", lambda *_: None), name),
+                )
                 for name, identity in self._identities.items()
             }
             sites = LocalSites(participants, self._settings.deadline)

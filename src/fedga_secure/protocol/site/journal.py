@@ -25,6 +25,7 @@ class Entry(Record):
     purpose: Purpose | None = None
     round: int = 0  # or a tally's stage
     group: dict[str, int] = Field(default_factory=dict)  # members and their samples
+    overruled: str | None = None  # the objection to this upload that the operator overruled
     size: int = 0  # in bytes
     model: str | None = None  # the digest of the one that is inherited from a version 1 run
     account: str | None = None  # the privacy budget that bears the charge
@@ -69,6 +70,9 @@ class Journal:
     @property
     def has_open_run(self) -> bool:
         return any(past.key and not (past.closed or past.retired) for past in self._runs.values())
+
+    def note_charge(self, account: str, charge: Charge) -> None:
+        self.note(Entry(run="", event="spent", account=account, charge=charge))
 
     def note(self, entry: Entry) -> None:
         if path := self._path:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import cast
+from typing import Any, cast
 
 from torch import nn
 
@@ -67,6 +67,7 @@ class Outcome:
     sigma: float  # of the release noise
     finished: bool  # or else it is the best, or the last, of a run that could not go on
     evaluation: tuple[Sums, ...] = ()
+    results: Any = None  # of the joint evaluation, if the sites made one
     evaluators: tuple[str, ...] = ()  # the sites whose tallies are in those sums
     local: Values = field(default_factory=dict)  # the site's own tensors that go with the model
 

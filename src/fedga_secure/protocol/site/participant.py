@@ -1,9 +1,13 @@
 """A site's side of the protocol: it answers each signed request that passes its screening."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
-from fedga_secure.analyses.tallies import Sums, Tally
+from torch import nn
+
+from fedga_secure.analyses.sums import Analysis
+from fedga_secure.analyses.tallies import Sums, Tally, Tallying
 from fedga_secure.crypto.wire import EncryptedModel
 from fedga_secure.errors import (
     ConfigError,
@@ -51,6 +55,7 @@ class Participant:
         learner: Learner,
         workspace: Workspace,
         journal: Journal | None = None,
+        evaluation: Callable[[nn.Module], Analysis[Any] | None] | None = None,
     ) -> None:
         if agreement.roster.member(identity.name) != identity.public:
             raise RefusedError(f"the roster has another key for {identity.name!r}")
@@ -75,6 +80,9 @@ class Participant:
         self._evaluated: str | None = None  # the model of the latest first stage
         self._held: dict[str, Blob] = {}  # the latest attachments, by digest
         self._round, self._failures = 0, 0
+        self._evaluation = evaluation
+        self._preparing: dict[str, Tallying[None]] = {}  # by run
+        self._evaluating: dict[str, Tallying[Any] | None] = {}  # by the model's digest
         self.outcome: Outcome | None = None  # of the latest Finish or Suspend
 
     @property
@@ -180,6 +188,9 @@ class Participant:
             self._workspace.vault.put(asked.run, secrets)
         if pool.stage > len(secrets.pooled):
             raise RefusedError("a stage of the statistics was skipped")
+        if preparing := self._preparation(asked.run):
+            tally = None if preparing.has_ended else preparing.tally()
+            return self._count(asked, "pool", pool.stage, tally)
         if not isinstance(self._learner, Pooling):
             return m.Ready()
         return self._count(
@@ -197,8 +208,6 @@ class Participant:
         return m.Report(**report, offer=self._uploading.offer(asked, self._samples, contribution))
 
     def _evaluate(self, asked: Asked, evaluate: m.Evaluate, blobs: list[Blob]) -> m.Reply:
-        if not isinstance(self._learner, Evaluating):
-            return m.Ready()
         opener = self._opener(asked.run)
         (final,) = opener.candidates([evaluate.model], blobs[:1])
         sums = opener.evaluation(final, evaluate.sums, blobs[1:])
@@ -206,9 +215,32 @@ class Participant:
             raise RefusedError("the evaluation of another model has begun since")
         self._picker.load(final)
         self._evaluated = final.blob.digest
+        if evaluating := self._evaluation_of(final, sums):
+            tally = None if evaluating.has_ended else evaluating.tally()
+            return self._count(asked, "evaluation", len(sums), tally, about=final.blob.digest)
+        if not isinstance(self._learner, Evaluating):
+            return m.Ready()
         with modes.evaluating(model := self._workspace.model):
             tally = self._learner.evaluate(model, sums)
         return self._count(asked, "evaluation", len(sums), tally, about=final.blob.digest)
+
+    def _preparation(self, run: str) -> Tallying[None] | None:
+        if not hasattr(self._learner, "preparation"):
+            return None
+        if run not in self._preparing:
+            self._preparing[run] = Tallying(self._learner.preparation())
+        self._preparing[run].catch_up(self._dealing.secrets(run).pooled)
+        return self._preparing[run]
+
+    def _evaluation_of(self, final: Candidate, sums: Sequence[Sums]) -> Tallying[Any] | None:
+        """The workspace must hold the model."""
+        with modes.evaluating(model := self._workspace.model):
+            if (digest := final.blob.digest) not in self._evaluating:
+                analysis = self._evaluation(model) if self._evaluation else None
+                self._evaluating[digest] = Tallying(analysis) if analysis else None
+            if evaluating := self._evaluating[digest]:
+                evaluating.catch_up(sums)
+        return evaluating
 
     def _count(
         self,
@@ -230,14 +262,17 @@ class Participant:
         models = opener.candidates(delivery.models, blobs[:count])
         for model in reversed(models):  # a failed check must be known before the server is told
             self._picker.load(model)
+        sums = opener.evaluation(models[0], delivery.sums, blobs[count:])
+        evaluated = self._evaluation_of(models[0], sums) if sums else None
         self.outcome = Outcome(
+            results=evaluated.result if evaluated and evaluated.has_ended else None,
             model=models[0],
             pick=models[-1],
             rounds=max(request.round, self._round),
             bred_in=delivery.bred_in,
             sigma=self._sigma(models[0]),
             finished=isinstance(delivery, m.Finish),
-            evaluation=opener.evaluation(models[0], delivery.sums, blobs[count:]),
+            evaluation=sums,
             evaluators=tuple(delivery.sums[0].names) if delivery.sums else (),
             local=self.personal.values(request.run, models[0].bred_in),
         )
@@ -248,7 +283,10 @@ class Participant:
 
     def _opener(self, run: str, *, prepared: bool = True) -> Opener:
         secrets = self._dealing.secrets(run)
-        if prepared and self._prepared != secrets.pooled and isinstance(self._learner, Pooling):
+        if prepared and (preparing := self._preparation(run)):
+            if not preparing.has_ended:
+                raise RefusedError("the statistics have not been pooled")
+        elif prepared and self._prepared != secrets.pooled and isinstance(self._learner, Pooling):
             if self._learner.tally(secrets.pooled):
                 raise RefusedError("the statistics have not been pooled")
             self._learner.prepare(secrets.pooled)
