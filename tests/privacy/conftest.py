@@ -6,7 +6,7 @@ import pytest
 from support import write_csv
 
 from fedga_secure.disclosure import mechanism
-from fedga_secure.privacy import gradients
+from fedga_secure.learning.private import gradients
 
 
 @pytest.fixture

@@ -13,10 +13,10 @@ import fedga_secure as fedga
 from fedga_secure.disclosure import mechanism
 from fedga_secure.errors import ConfigError
 from fedga_secure.learning.objective import Objective
+from fedga_secure.learning.private import checks
+from fedga_secure.learning.private.gradients import PerSample, Source
+from fedga_secure.learning.private.isolation import stand_in
 from fedga_secure.learning.samples import Samples
-from fedga_secure.privacy import vetting
-from fedga_secure.privacy.gradients import PerSample, Source
-from fedga_secure.privacy.isolation import stand_in
 
 X = torch.randn(12, 4, generator=torch.Generator().manual_seed(0))
 Y = (X[:, 0] > 0).long()
@@ -110,7 +110,7 @@ class Augmented(TensorDataset):
 def total(model, dataset, rows, fix_chance):
     data, objective = Samples(dataset), Objective()
     source = Source(data.take, data.is_tensors)
-    vectorised = vetting.try_out(model, objective, source)
+    vectorised = checks.try_out(model, objective, source)
     fix_chance()
     chunks = PerSample(model, stand_in(model), objective, source).of(np.array(rows), 5, vectorised)
     trained = [each for each in model.parameters() if each.requires_grad]
@@ -152,7 +152,7 @@ def test_both_ways_give_each_samples_own_gradient():
     model = nn.Sequential(nn.Linear(4, 6), nn.GroupNorm(2, 6), nn.Linear(6, 2))
     source = Source(Samples(TensorDataset(X, Y)).take, is_rowwise=True)
     objective = Objective()
-    assert vetting.try_out(model, objective, source)
+    assert checks.try_out(model, objective, source)
     gradients = PerSample(model, model, objective, source)
     together, alone = gradients.together(np.arange(12)), gradients.alone(np.array([3]))
     nn.functional.cross_entropy(model(X[3:4]), Y[3:4]).backward()

@@ -1,4 +1,4 @@
-"""A site's privacy budget: each use is priced by Opacus, and in the journal before it happens.
+"""A site's privacy budget: each use is priced by Opacus, and in the ledger before it happens.
 
 Prices are Renyi divergences, of one order that follows from epsilon and delta alone. At a fixed
 order they add up even if the server chooses what to ask next from what it has seen (Feldman and
@@ -9,8 +9,9 @@ import math
 import secrets
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, lru_cache
+from typing import Protocol
 
 import numpy as np
 from scipy.optimize import brentq
@@ -19,82 +20,111 @@ from fedga_secure.arrays import Floats
 from fedga_secure.disclosure.opacus import compute_rdp, get_privacy_spent
 from fedga_secure.disclosure.spending import Charge, Use
 from fedga_secure.errors import BudgetError, ConfigError
-from fedga_secure.protocol.site.journal import Entry, Journal
 from fedga_secure.settings.privacy import Privacy
 
 _ORDERS = (*range(2, 33), *range(36, 65, 4), 80, 96, 128, 160, 192, 256, 384, 512)
 _NOISES = 0.02, 1e6
-_CRUMB = 1e-7  # of the limit: no use is worth so little
+_LEAST_AMOUNT = 1e-7  # of the limit: no use is worth so little
+
+
+class Ledger(Protocol):
+    """Where charges are kept, so that they outlast a restart. A site's journal is one."""
+
+    @property
+    def charges(self) -> Mapping[str, Sequence[Charge]]:
+        """All charges so far, by account."""
+
+    def note_charge(self, account: str, charge: Charge) -> None:
+        """Add a charge, and return only once it is safely stored."""
 
 
 class Budget:
-    def __init__(self, privacy: Privacy, people: int, journal: Journal, account: str) -> None:
+    """What may still be spent on the `people` of one `account` in a ledger.
+
+    All amounts are prices, of which `limit` is the whole. Only `spent` is an epsilon.
+    """
+
+    def __init__(self, privacy: Privacy, people: int, ledger: Ledger, account: str) -> None:
         self.epsilon, self.delta = privacy.epsilon, privacy.delta or default_delta(people)
         if self.delta * people >= 1:
             raise ConfigError(
                 f"a delta of {self.delta:g} would allow giving away one of {people:,} people "
                 "outright; lower privacy.delta, or leave it out"
             )
-        self._journal, self._account = journal, account
+        self._ledger, self._account = ledger, account
         self._order, self.limit = _order_and_limit(self.epsilon, self.delta)
         self._split = secrets.token_hex(8)  # after a restart, the rows may be other ones
 
     @property
     def charges(self) -> list[Charge]:
-        return self._journal.charges.get(self._account, [])
+        """The account's charges, over all runs."""
+        return list(self._ledger.charges.get(self._account, []))
 
     @property
     def left(self) -> float:
+        """The amount that is not yet spent."""
         return self.limit - self.price(self.charges)
 
     @property
     def left_for_evaluation(self) -> float:
-        """Test rows are other people's, so they can bear what training bore at no further cost."""
+        """The amount that test rows can bear for free: as much as the other people bore."""
         own = [charge for charge in self.charges if charge.split == self._split]
         return self.price(own) - self.price(each for each in own if each.use == "evaluation")
 
     @property
     def spent(self) -> float:
-        """As an epsilon, rounded up."""
+        """The epsilon of all charges so far, rounded up."""
         exact = _epsilon(_ORDERS, _prices(self.charges, _ORDERS), self.delta)
         return min(self.epsilon, _rounded_up(exact, 3)) if self.charges and exact > 0 else 0.0
 
     def price(self, charges: Iterable[Charge]) -> float:
+        """Return the most that these charges cost any one person."""
         return float(_prices(charges, (self._order,))[0])
 
     def price_of(self, noise: float) -> float:
-        """Of counting everyone once, with this noise."""
+        """Return the price of counting everyone once, with this noise."""
         return float(_price(noise, 1.0, (self._order,))[0])
 
     def spend(self, use: Use, amount: float, rate: float = 1.0, steps: int = 1) -> float:
-        """Note a charge of at most `amount`, and only then give the noise that it bought."""
-        if amount < _CRUMB * self.limit:
+        """Note a charge of at most `amount`, and only then return the noise that it bought.
+
+        The noise is for `steps` uses of the Gaussian mechanism, each on a Poisson sample of the
+        people at this `rate`. Raises BudgetError if the limit does not allow it.
+        """
+        if amount < _LEAST_AMOUNT * self.limit:
             raise self.exhausted()
         noise = _noise_for(amount / steps, rate, self._order)
         charge = Charge(use=use, noise=noise, rate=rate, steps=steps, split=self._split)
         if self.price([*self.charges, charge]) > self.limit:
             raise self.exhausted()
-        self._note(charge)
+        self._ledger.note_charge(self._account, charge)
         return noise
 
+    def allowance(self, use: Use, amount: float) -> Callable[[float], float]:
+        """Return a function that spends a share of `amount`, as `NoisyCounting` needs one."""
+        return lambda share: self.spend(use, share * amount)
+
     def inherit(self, accounts: Iterable[Sequence[Charge]]) -> None:
-        """Unless it bears one of these already, take on the costliest: its people may be those."""
+        """Take on the costliest of these accounts, since its people may have been in any.
+
+        Nothing is added if this account already has all the charges of one of them.
+        """
         own = Counter(self.charges)
-        owed = [[*(Counter(charges) - own).elements()] for charges in accounts if charges]
-        for charge in max(owed, key=self.price, default=[]) if all(owed) else []:
-            self._note(charge)
+        missing = [list((Counter(charges) - own).elements()) for charges in accounts if charges]
+        if missing and all(missing):
+            for charge in max(missing, key=self.price):
+                self._ledger.note_charge(self._account, charge)
 
     def exhausted(self) -> BudgetError:
+        """Return the error to raise when too little is left."""
         return BudgetError(
             f"the privacy budget of epsilon {self.epsilon:g} is spent. It is the total over all "
             "runs on the same people: raise it, or for other people, name a new privacy.cohort"
         )
 
-    def _note(self, charge: Charge) -> None:
-        self._journal.note(Entry(run="", event="spent", account=self._account, charge=charge))
-
 
 def default_delta(people: int) -> float:
+    """Return 1e-5, or the power of ten at or under 0.1 / people if that is less."""
     return min(1e-5, float(f"1e-{math.ceil(math.log10(10 * people))}"))
 
 
@@ -130,8 +160,10 @@ def _noise_for(price: float, rate: float, order: int) -> float:
         return float(_price(noise, rate, (order,))[0]) - price
 
     least, most = _NOISES
-    if excess(least) <= 0 or excess(most) >= 0:
-        return least if excess(least) <= 0 else most
+    if excess(least) <= 0:
+        return least
+    if excess(most) >= 0:
+        return most
     return _rounded_up(brentq(excess, least, most, rtol=1e-7) * (1 + 1e-6), 4)
 
 

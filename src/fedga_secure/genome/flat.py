@@ -4,7 +4,7 @@ import hashlib
 import math
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, KeysView, Mapping
 from itertools import accumulate
 from typing import Any, NamedTuple, Protocol
 
@@ -49,6 +49,11 @@ class Flat(ABC):
             raise ConfigError("the model has no trainable parameters")
         precise = any(tensor.dtype.itemsize == 8 for tensor in tensors)
         self.dtype: np.dtype[Any] = np.dtype(np.float64 if precise else np.float32)
+
+    @property
+    def names(self) -> KeysView[str]:
+        """The tensors' names, in order."""
+        return self._tensors.keys()
 
     def tensors(self) -> list[Any]:
         """In order, with a complex number as two real ones."""

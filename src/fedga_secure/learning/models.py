@@ -14,6 +14,9 @@ from typing import Any
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
 from fedga_secure.config.model import Model
 from fedga_secure.errors import ConfigError, FedGAError, FormatError, StorageError, bullets
@@ -91,6 +94,14 @@ def clone(model: nn.Module, *, share_frozen: bool = False) -> nn.Module:
         if parameter.grad_fn:  # a scripted module's copy would send its gradients to the original
             parameter.detach_().requires_grad_()
     return twin
+
+
+def refresh_cached_weights(model: nn.Module) -> None:
+    """Recompute the weights that pruning and the older normalisations keep between calls."""
+    for layer in model.modules():
+        for hook in layer._forward_pre_hooks.values():
+            if isinstance(hook, BasePruningMethod | SpectralNorm | WeightNorm):
+                hook(layer, ())
 
 
 def to_device(model: nn.Module, device: str | torch.device | None) -> nn.Module:

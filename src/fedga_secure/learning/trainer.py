@@ -9,10 +9,10 @@ import torch
 from torch import nn
 
 from fedga_secure.learning import modes
-from fedga_secure.learning.descent import Descent
 from fedga_secure.learning.learner import Score
 from fedga_secure.learning.objective import Objective
 from fedga_secure.learning.samples import Samples
+from fedga_secure.learning.steps import GradientSteps
 from fedga_secure.settings.training import Training
 
 
@@ -43,13 +43,13 @@ class Trainer:
         return self.held_out.in_order(8 * size if size > 1 else 1)
 
     def _fit(self, model: nn.Module, batches: Iterable[Any], round: int) -> float | None:
-        descent = Descent(model, self.training, self.training.lr_factor(round, self.rounds))
+        steps = GradientSteps(model, self.training, self.training.lr_factor(round, self.rounds))
         losses = []
         with modes.training(model, modes.resting_layers(model)), torch.enable_grad():
             for batch in batches:
-                with descent.precision():
+                with steps.precision():
                     loss = self.objective.step(model, batch).loss
-                descent.step(loss)
+                steps.step(loss)
                 losses.append(loss.detach())
         return float(torch.stack(losses).float().mean()) if losses else None
 

@@ -10,7 +10,7 @@ from torch import nn
 from fedga_secure.learning import modes
 from fedga_secure.learning.generators import devices_of, seed_for, seeded
 from fedga_secure.learning.learner import Learner, Score, named_numbers
-from fedga_secure.learning.leftovers import tidied
+from fedga_secure.learning.restoring import structure_restored
 
 
 class Workbench:
@@ -39,5 +39,5 @@ class Workbench:
     @contextmanager
     def _lent(self, occasion: int | str) -> Iterator[None]:
         seed = seed_for(self._seed, occasion, self._name)
-        with seeded(seed, devices_of(self._model)), tidied(self._model):
+        with seeded(seed, devices_of(self._model)), structure_restored(self._model):
             yield

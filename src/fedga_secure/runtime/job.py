@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from torch import nn
 
+from fedga_secure.analyses.sums import Analysis
 from fedga_secure.data import sources
 from fedga_secure.errors import ConfigError, DataError, bullets, describe, require
-from fedga_secure.learning import models, modes, rehearsal
+from fedga_secure.learning import dry_run, models, modes
 from fedga_secure.learning.generators import devices_of, seeded
 from fedga_secure.learning.learner import Learner, named_numbers
 from fedga_secure.learning.objective import Loss, Metric, Objective
@@ -21,7 +22,7 @@ from fedga_secure.protocol.site.journal import Journal
 from fedga_secure.settings.run import Settings
 
 if TYPE_CHECKING:
-    from fedga_secure.privacy.protection import Protection
+    from fedga_secure.runtime.protection import Protection
 
 Sites = Sequence[Any] | Mapping[str, Any]
 
@@ -43,10 +44,23 @@ class Job:
         if not settings.privacy:
             return self
         require("opacus", "privacy", "Differential privacy")
-        from fedga_secure.privacy.protection import Protection
+        from fedga_secure.runtime.protection import Protection
 
         protection = Protection(self.learners, settings, model, journal, self.earlier, local=local)
         return replace(self, protection=protection)
+
+    @property
+    def samples(self) -> dict[str, int]:
+        """Each site's sample count as the other parties are told it.
+
+        Under privacy that is the public count. Use no other as a weight, since the true number
+        of rows could be solved from the result.
+        """
+        return {name: self.learner(name).samples for name in self.learners}
+
+    def evaluation(self, name: str, model: nn.Module) -> Analysis[Any] | None:
+        """Return this site's part in judging the final model over all sites, if there is one."""
+        return None
 
     def learner(self, name: str) -> Learner:
         """The one that the protocol may ask."""
@@ -76,7 +90,7 @@ class Job:
         sites = {n: each for n, each in self.learners.items() if isinstance(each, Trainer)}
         scorer = self.test.source if isinstance(self.test, _Test) else None
         tests = {"test": scorer} if isinstance(scorer, Trainer) else {}
-        failures = rehearsal.rehearse(model, sites, tests) if sites or tests else {}
+        failures = dry_run.problems_of(model, sites, tests) if sites or tests else {}
         places = defaultdict(list)
         for name, error in failures.items():
             places[describe(error)].append(name)

@@ -19,7 +19,7 @@ _TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
 @contextmanager
-def tidied(model: nn.Module) -> Iterator[None]:
+def structure_restored(model: nn.Module) -> Iterator[None]:
     layers = [_Layer(layer) for layer in model.modules()]
     parameters = {name: _Parameter(p) for name, p in model.named_parameters()}
     buffers = dict(model.named_buffers())

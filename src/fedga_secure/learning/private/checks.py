@@ -11,8 +11,8 @@ from fedga_secure.errors import ConfigError, describe
 from fedga_secure.learning import modes
 from fedga_secure.learning.generators import devices_of, seeded
 from fedga_secure.learning.objective import Objective
-from fedga_secure.privacy import isolation
-from fedga_secure.privacy.gradients import PerSample, Source
+from fedga_secure.learning.private import isolation
+from fedga_secure.learning.private.gradients import PerSample, Source
 
 
 def faults(model: nn.Module) -> Iterator[str]:

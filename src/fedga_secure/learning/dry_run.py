@@ -21,7 +21,7 @@ _SETTLING_BATCHES = 20
 _RESHAPES = ("View", "Squeeze", "Unsqueeze", "Reshape", "UnsafeView", "Select", "Permute")
 
 
-def rehearse(
+def problems_of(
     model: nn.Module, sites: Mapping[str, Trainer], tests: Mapping[str, Trainer]
 ) -> dict[str, Exception]:
     """What went wrong, by the name of the data. The model and torch's generators are unchanged."""

@@ -13,11 +13,11 @@ from fedga_secure.disclosure.budget import Budget
 from fedga_secure.disclosure.spending import FILE, JOURNAL, Charge, Receipt
 from fedga_secure.errors import BudgetError, ConfigError, bullets
 from fedga_secure.learning.learner import Learner
+from fedga_secure.learning.private import checks
+from fedga_secure.learning.private.gradients import Source
+from fedga_secure.learning.private.learner import PrivateLearner, Protectable
+from fedga_secure.learning.private.people import RowsByPerson
 from fedga_secure.learning.trainer import Trainer
-from fedga_secure.privacy import vetting
-from fedga_secure.privacy.gradients import Source
-from fedga_secure.privacy.learners import PrivateLearner
-from fedga_secure.privacy.people import People
 from fedga_secure.privacy.rows import OwnRows, PrivateRowLearner
 from fedga_secure.protocol.site.journal import Journal
 from fedga_secure.records import parse
@@ -42,7 +42,7 @@ class Protection:
         local: bool,
     ) -> None:
         assert settings.privacy
-        if faults := [*vetting.faults(model), *_faults(learners, settings, earlier)]:
+        if faults := [*checks.faults(model), *_faults(learners, settings, earlier)]:
             raise ConfigError(bullets("this run cannot be made private", faults, 10))
         inherited, self.learners = _charges_of(earlier), dict[str, PrivateLearner]()
         known = [list(charges) for charges in journal.charges.values()] if local else []
@@ -83,7 +83,9 @@ class Protection:
 def _faults(
     learners: Mapping[str, Learner], settings: Settings, earlier: Path | None
 ) -> Iterator[str]:
-    for name in (name for name, each in learners.items() if type(each) not in (Trainer, OwnRows)):
+    for name, learner in learners.items():
+        if type(learner) in (Trainer, OwnRows) or isinstance(learner, Protectable):
+            continue
         yield (
             f"{name} has a learner of its own, and there is no telling what that gives away. Give "
             "its dataset instead, with loss= and collate_fn= if it needs them"
@@ -125,14 +127,18 @@ def _charges_of(run: Path | None) -> list[list[Charge]]:
 
 
 def _head_count(learner: Learner) -> int:
-    return learner.head_count if isinstance(learner, OwnRows) else learner.samples
+    return learner.head_count if isinstance(learner, OwnRows | Protectable) else learner.samples
 
 
 def _private(learner: Learner, settings: Settings, budget: Budget) -> PrivateLearner:
+    if isinstance(learner, Protectable):
+        return learner.protected(settings, budget)
     if isinstance(learner, OwnRows):
         assert isinstance(settings, Config)
         return PrivateRowLearner(settings, budget, learner)
     assert isinstance(learner, Trainer)
     data = learner.data
     source = Source(data.take, is_rowwise=data.is_tensors)
-    return PrivateLearner(settings, budget, len(data), People(len(data)), source, learner.objective)
+    return PrivateLearner(
+        settings, budget, len(data), RowsByPerson(len(data)), source, learner.objective
+    )

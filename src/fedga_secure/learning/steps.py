@@ -13,7 +13,7 @@ _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _FP16_LOSS_SCALE = 2.0**10
 
 
-class Descent:
+class GradientSteps:
     def __init__(self, model: nn.Module, training: Training, lr_factor: float) -> None:
         model.zero_grad()
         self._training = training

@@ -1,0 +1,100 @@
+"""All that the protocol can ask of a private site's data."""
+
+import math
+from typing import Protocol, runtime_checkable
+
+import torch
+from torch import nn
+
+from fedga_secure.disclosure import mechanism
+from fedga_secure.disclosure.budget import Budget
+from fedga_secure.disclosure.spending import Spending
+from fedga_secure.learning.learner import Score
+from fedga_secure.learning.objective import Objective
+from fedga_secure.learning.private import checks, defaults, isolation
+from fedga_secure.learning.private.gradients import PerSample, Source
+from fedga_secure.learning.private.people import RowsByPerson
+from fedga_secure.learning.steps import GradientSteps
+from fedga_secure.settings.run import Settings
+
+_USELESS = 0.02  # of what a round would get from a whole budget
+
+
+class PrivateLearner:
+    """Trains by DP-SGD, and scores nothing."""
+
+    is_private = True
+    presence = 1.0  # the share of rounds in which it can expect to be asked
+    unit = "row"  # or the column that says whose each row is
+
+    def __init__(
+        self,
+        settings: Settings,
+        budget: Budget,
+        samples: int,
+        people: RowsByPerson,
+        source: Source,
+        objective: Objective,
+    ) -> None:
+        assert settings.privacy
+        self.samples, self.budget = samples, budget
+        self._rounds, self._clip = settings.rounds, settings.privacy.clip or defaults.CLIP
+        self._training = defaults.training_for(settings.training)
+        self._people, self._source, self._objective = people, source, objective
+        self._vectorised = False
+
+    @property
+    def is_exhausted(self) -> bool:
+        return self.budget.left < _USELESS * self.budget.limit / self._rounds
+
+    def rehearse(self, model: nn.Module) -> None:
+        """On a copy of the model, which is thrown away."""
+        self._vectorised = checks.try_out(model, self._objective, self._source)
+
+    def train(self, model: nn.Module, round: int) -> None:
+        """What is left is spread over the rounds to come, so a repeated round adds noise."""
+        training = self._training
+        size = min(training.batch_size, self.samples)
+        rate = size / self.samples
+        steps = math.ceil(training.epochs / rate) if training.epochs else training.local_steps
+        if self.is_exhausted:
+            raise self.budget.exhausted()
+        amount = self.budget.left / max(1, math.ceil((self._rounds - round + 1) * self.presence))
+        noise = self.budget.spend("training", amount, rate, steps)
+
+        weights = trained_parameters(model)
+        optimizer = GradientSteps(model, training, training.lr_factor(round, self._rounds))
+        gradients = PerSample(model, isolation.stand_in(model), self._objective, self._source)
+        for _ in range(steps):
+            rows = self._people.one_row_each(mechanism.poisson_sample(len(self._people), rate))
+            chunks = gradients.of(rows, 2 * size, self._vectorised)
+            noisy = mechanism.noisy_gradient(chunks, weights, self._clip, noise)
+            # A loss whose gradient is the noisy mean.
+            parts = [(each * total).sum() for each, total in zip(weights, noisy, strict=True)]
+            optimizer.step(torch.stack(parts).sum() / size)
+
+    def score(self, model: nn.Module) -> Score:
+        """All candidates tie, so the pick is the first."""
+        return Score(0.0, math.nan)
+
+    def spending(self) -> Spending:
+        budget = self.budget
+        return Spending(
+            epsilon=budget.spent, delta=budget.delta, unit=self.unit, charges=budget.charges
+        )
+
+
+@runtime_checkable
+class Protectable(Protocol):
+    """A site's data that has its own way to become a `PrivateLearner`, as a table has."""
+
+    @property
+    def head_count(self) -> int:
+        """The public number of its people, those who are set aside for testing included."""
+
+    def protected(self, settings: Settings, budget: Budget) -> PrivateLearner:
+        """Return the learner that trains on this data, and pays from `budget`."""
+
+
+def trained_parameters(model: nn.Module) -> list[nn.Parameter]:
+    return [each for each in model.parameters() if each.requires_grad]
