@@ -110,6 +110,23 @@ class Preprocessing(Design):
     def digest(self) -> str:
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:32]
 
+    def at_threshold(self, threshold: float | None) -> Self:
+        """Return a copy that decides by this threshold, or by the present one if it is None."""
+        return self if threshold is None else self.model_copy(update={"threshold": threshold})
+
+    def coded(self, rows: Rows) -> Rows:
+        """Return the rows with the codes that the model takes. Doing it twice changes nothing."""
+        return rows
+
+    def unknown(self, rows: Rows) -> NDArray[np.bool_]:
+        """Mark, for each row and category, the values that the model has no weight for."""
+        columns = self.columns
+        last = [
+            count if name in columns.hashed else len(columns.categories[name])
+            for name, count in columns.codes.items()
+        ]
+        return np.asarray(rows.codes > np.array(last, int))
+
     def inputs(self, rows: Rows, at: Indices | slice = slice(None)) -> list[Tensor]:
         """The model's arguments for one batch of the rows."""
         numbers, codes = rows.numbers[at], torch.from_numpy(rows.codes[at]).long()

@@ -19,6 +19,8 @@ class Rows:
     events: NDArray[np.bool_] | None = None  # whether each time ended in the event
     groups: Labels | None = None
     sites: Labels | None = None
+    # Shaped like `codes`: the text of each value that the schema does not list, or else "".
+    names: NDArray[np.object_] | None = None
 
     def __len__(self) -> int:
         return len(self.y)
