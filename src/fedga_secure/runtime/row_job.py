@@ -25,6 +25,7 @@ class RowJob(Job):
     test_rows: Rows | None = None  # all of them
     separate: bool = False  # they are a file of their own, and not the sites'
     data: Mapping[str, str] = field(default_factory=dict)  # the files' hashes
+    min_people: int = 5
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "test", self._headline if self.test_rows else None)
