@@ -1,7 +1,5 @@
 """Time to an event: the model gives a log-risk, which is judged by the order of events."""
 
-import warnings
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,29 +7,37 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedga_secure.errors import require
 from fedga_secure.learning.objective import Metric, Objective
 
 
 def objective(concordance: Metric) -> Objective:
-    """A batch holds one site's rows, so this is Cox's model stratified by site."""
-    require("torchsurv", "survival", "A time to an event")
-    import torchsurv  # type: ignore[import-untyped]
-
-    return Objective(partial(_cox_loss, torchsurv.neg_partial_log_likelihood), concordance)
+    """Return Cox's objective. A batch holds one site's rows, so it is stratified by site."""
+    return Objective(cox_loss, concordance)
 
 
 def targets(times: NDArray[Any], events: NDArray[np.bool_]) -> Tensor:
-    """Only the order of the times matters, and ranks keep it in single precision."""
+    """Return each row's time and event. Times become ranks, which single precision keeps apart."""
     ranks = np.unique(times, return_inverse=True)[1]
     return torch.from_numpy(np.column_stack([ranks, events])).float()
 
 
-def _cox_loss(negative_likelihood: Any, risks: Tensor, target: Tensor) -> Tensor:
-    """For each row, not for each event, so that a batch with one event weighs no more for it."""
-    risks, times, events = risks.flatten().float(), target[:, 0], target[:, 1].bool()
-    if len(risks) < 2 or not events.any() or not risks.isfinite().all():
-        return 0 * risks.sum()
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # about tied times
-        total: Tensor = negative_likelihood(risks - risks.max(), events, times, reduction="sum")
-    return total / len(risks)
+def cox_loss(risks: Tensor, target: Tensor) -> Tensor:
+    """Return the negative log partial likelihood, with Efron's correction for tied events.
+
+    It is divided by the rows, not the events, so that a batch with one event weighs no more for
+    it. Hazards are summed as logarithms, so no spread of the risks overflows.
+    """
+    times, order = target[:, 0].sort()
+    risks, is_event = risks.flatten().float()[order], target[order, 1].bool()
+    log_hazard_from = risks.flip(0).logcumsumexp(0).flip(0)  # of each row and all later ones
+
+    event_times, event_risks = times[is_event], risks[is_event]
+    log_at_risk = log_hazard_from[torch.searchsorted(times, event_times)]
+    first_tied = torch.searchsorted(event_times, event_times)
+    tied = torch.searchsorted(event_times, event_times, right=True) - first_tied
+
+    # The k-th of m tied events finds k / m of their joint hazard gone from the risk set.
+    log_shares = event_risks - log_at_risk
+    tied_share = torch.zeros_like(log_shares).index_add(0, first_tied, log_shares.exp())[first_tied]
+    gone = (torch.arange(len(tied), device=tied.device) - first_tied) / tied
+    return (torch.log1p(-gone * tied_share) - log_shares).sum() / len(risks)
