@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from numbers import Number
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,8 @@ Collate = Callable[[list[Any]], Any]
 
 
 class Samples:
+    """A dataset, or only these `rows` of it, with the function that makes its batches."""
+
     def __init__(
         self, dataset: Any, collate: Collate | None = None, rows: torch.Tensor | None = None
     ) -> None:
@@ -38,14 +41,15 @@ class Samples:
 
     @property
     def is_tensors(self) -> bool:
+        """Whether a batch is cut straight from tensors, with no user's code involved."""
         return self._tensors is not None
 
     def take(self, at: Indices) -> Any:
-        """A batch of the samples at these places."""
+        """Return a batch of the samples at these places."""
         return self._batch(self._rows[at])
 
     def hold_out(self, fraction: float, random: np.random.Generator) -> tuple[Self, Self]:
-        """Stratified where the labels can be had without loading the samples."""
+        """Split into training and held-out samples, by class if the labels are in a tensor."""
         labels = np.zeros(len(self))
         if self._tensors and self._tensors[-1].ndim == 1 and not self._tensors[-1].is_complex():
             labels = self._tensors[-1][self._rows].cpu().double().numpy()
@@ -56,21 +60,23 @@ class Samples:
         return kept, held
 
     def in_order(self, size: int) -> Iterator[tuple[int, Any]]:
-        """Even batches of at most `size` samples, each with its size."""
+        """Yield even batches of at most `size` samples, each with its size."""
         parts = self._rows.tensor_split(math.ceil(len(self) / size))
         return ((len(rows), self._batch(rows)) for rows in parts)
 
     def survey(self, size: int, most: int) -> Iterator[Any]:
-        """Batches of all samples; or of `most`, evenly spread, if each has to be loaded."""
+        """Yield batches of all samples; or of `most`, evenly spread, if each has to be loaded."""
         if self._tensors:
             return map(self._batch, self._rows.split(max(size, 1024)))
         return map(self._batch, self._rows[:: math.ceil(len(self) / most)].split(size))
 
     def epoch(self, size: int, *, whole_batches: bool) -> Iterator[Any]:
-        """Shuffled. A last batch of one is always dropped: BatchNorm cannot train on it."""
+        """Yield shuffled batches, but no last batch of one, on which BatchNorm cannot train."""
         batches = self._rows[torch.randperm(len(self))].split(size)
-        short = len(batches[-1]) < (size if whole_batches else min(size, 2))
-        return map(self._batch, batches[:-1] if short and len(batches) > 1 else batches)
+        smallest = size if whole_batches else min(size, 2)
+        if len(batches) > 1 and len(batches[-1]) < smallest:
+            batches = batches[:-1]
+        return map(self._batch, batches)
 
     def _batch(self, rows: torch.Tensor) -> Any:
         if self._tensors:
@@ -79,9 +85,28 @@ class Samples:
         if self._collate:
             return self._collate(samples)
         try:
-            return default_collate(samples)
-        except (RuntimeError, TypeError) as error:
+            return default_collate([_with_tensors(sample) for sample in samples])
+        except (RuntimeError, TypeError, ValueError) as error:
             raise DataError(
                 f"the samples cannot be stacked into a batch ({error}); pass collate_fn=, "
                 "or set batch_size=1 if they differ in size"
             ) from error
+
+
+def _with_tensors(sample: Any) -> Any:
+    """Torch would collate a list of numbers as so many separate fields, not as one vector."""
+    if isinstance(sample, Mapping):
+        return {name: _as_tensor(field) for name, field in sample.items()}
+    if isinstance(sample, list | tuple):
+        return [_as_tensor(field) for field in sample]
+    return sample
+
+
+def _as_tensor(field: Any) -> Any:
+    if isinstance(field, Mapping):
+        return _with_tensors(field)
+    first = field
+    while isinstance(first, list) and first:
+        first = first[0]
+    is_list_of_numbers = isinstance(field, list) and isinstance(first, Number)
+    return torch.tensor(field) if is_list_of_numbers else field
