@@ -25,13 +25,13 @@ def job(model, sites=None, training=QUICK, **options):
 
 
 def rehearse(model, sites=None, **options):
-    job(model, sites, **options).rehearse(model)
+    job(model, sites, **options).check(model)
 
 
 def fitted(model, sites=None, rounds=5, **options):
     """The first site's score, after it has trained the model alone."""
     made = job(model, sites, **options)
-    made.rehearse(model, saving=False)
+    made.check(model, saving=False)
     learner = made.learners["site-1"]
     for round in range(1, rounds + 1):
         learner.train(model, round)

@@ -4,7 +4,7 @@ from support import flat, vector
 
 from fedga_secure.genome import refinement
 from fedga_secure.genome.model import Genome
-from fedga_secure.genome.shelf import Between, Shelf
+from fedga_secure.genome.snapshots import Interpolated, SnapshotStore
 
 
 def normal(*shape):
@@ -43,8 +43,8 @@ def test_buffers_keep_their_bits():
     model, other = torch.nn.Linear(3, 3), torch.nn.Linear(3, 3)
     model.register_buffer("mask", torch.eye(3))
     other.register_buffer("mask", normal(3, 3))
-    genome, shelf = Genome(model, workspace=True), Shelf()
-    refinement.refine(genome, Genome(other), shelf.put("start", genome))
+    genome, store = Genome(model, workspace=True), SnapshotStore()
+    refinement.refine(genome, Genome(other), store.save("start", genome))
     assert torch.equal(model.mask, torch.eye(3))
 
 
@@ -65,10 +65,10 @@ def test_breadth_is_the_rank_of_the_change_to_the_last_matrix(rank):
 
 
 def test_a_copy_can_be_mixed_in_place_and_buffers_are_not_mixed():
-    old, new, shelf = torch.nn.BatchNorm1d(2), torch.nn.BatchNorm1d(2), Shelf()
+    old, new, store = torch.nn.BatchNorm1d(2), torch.nn.BatchNorm1d(2), SnapshotStore()
     new.weight.data += 4
     new.running_mean += 7
     genome = Genome(new)
-    mixture = Between(shelf.put("mean", Genome(old)), genome, 0.25, genome.layout)
-    Genome(old).write([shelf.put("mean", genome, mixture).read(0, 8)])
+    mixture = Interpolated(store.save("mean", Genome(old)), genome, 0.25, genome.layout)
+    Genome(old).write([store.save("mean", genome, mixture).read(0, 8)])
     assert (flat(old).tolist(), old.running_mean.tolist()) == ([2, 2, 0, 0], [7, 7])

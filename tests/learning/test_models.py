@@ -1,4 +1,5 @@
 import copy
+import os
 import threading
 from pathlib import Path
 
@@ -89,7 +90,7 @@ def test_all_that_cannot_be_saved_is_listed_with_the_datas_problems():
     assert fitted(model).fitness > 0.85
 
 
-def test_what_passes_the_rehearsal_is_saved_and_loads():
+def test_what_passes_the_dry_run_is_saved_and_loads():
     model = Stateful(torch.arange(3))
     model.register_buffer("phase", torch.tensor([1j]).conj())
     model.register_buffer("graph", torch.eye(3).to_sparse(), persistent=False)
@@ -101,16 +102,26 @@ def test_what_passes_the_rehearsal_is_saved_and_loads():
     assert (other.state.tolist(), other.phase.item()) == ([0, 1, 2], -1j)
 
 
-def test_a_rehearsal_changes_nothing():
+@pytest.mark.parametrize(("umask", "mode"), [(0o027, 0o640), (0o077, 0o600)])
+def test_a_models_file_has_the_permissions_that_the_umask_gives(umask, mode):
+    before = os.umask(umask)
+    try:
+        models.publish(nn.Linear(6, 2), Path())
+    finally:
+        os.umask(before)
+    assert Path("model.safetensors").stat().st_mode & 0o777 == mode
+
+
+def test_a_dry_run_changes_nothing():
     model = nn.Sequential(nn.BatchNorm1d(6), nn.Dropout().eval(), nn.Linear(6, 2))
     made, before, state = job(model), copy.deepcopy(model.state_dict()), torch.get_rng_state()
-    made.rehearse(model)
+    made.check(model)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert torch.equal(state, torch.get_rng_state())
     assert [layer.training for layer in model] == [True, False, True]
 
 
-def test_a_rehearsal_tries_the_optimiser():
+def test_a_dry_run_tries_the_optimiser():
     with pytest.raises(fedga.FedGAError, match=r"site-1, site-2, site-3: .*closure"):
         rehearse(nn.Linear(6, 2), training=fedga.Training(optimizer=torch.optim.LBFGS))
 

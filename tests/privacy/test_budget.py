@@ -97,6 +97,33 @@ def test_after_a_restart_test_rows_may_be_people_who_trained():
     assert before.spent == 3
 
 
+def test_after_a_restart_on_the_same_rows_they_are_not():
+    journal = Journal()
+    before = Budget(PRIVACY, 1000, journal, "", division="these rows")
+    before.spend("training", before.left)
+    assert Budget(PRIVACY, 1000, journal, "", division="other rows").left_for_evaluation == 0
+    after = Budget(PRIVACY, 1000, journal, "", division="these rows")
+    spend = after.allowance("evaluation", after.left_for_evaluation)
+    assert spend(0.2) > spend(0.79)
+    with pytest.raises(BudgetError):
+        spend(0.1)
+    published = [each.public() for each in after.charges]
+    assert "these rows" not in repr(published)
+    after.inherit([published])
+    assert len(after.charges) == 3
+
+
+def test_two_processes_cannot_both_spend_what_is_left():
+    class Shared(Journal):
+        def note_charge(self, account, charge):
+            super().note_charge(account, charge.model_copy(update={"split": "the other's"}))
+            super().note_charge(account, charge)
+
+    budget = Budget(PRIVACY, 1000, Shared(), "")
+    with pytest.raises(BudgetError):
+        budget.spend("training", 0.6 * budget.limit)
+
+
 def test_delta_is_well_under_one_in_the_people():
     assert [default_delta(n) for n in (50, 10_000, 10_001, 5_000_000)] == [1e-5, 1e-5, 1e-6, 1e-8]
     with pytest.raises(ConfigError, match="giving away one of 100 people"):
@@ -143,7 +170,7 @@ def test_a_round_that_is_trained_again_is_paid_again(checkpoint, monkeypatch):
     if checkpoint == "lost":
         shutil.rmtree("run/checkpoint")
         Path("run/history.jsonl").unlink()
-    train(out="run", resume=True)
+    train(out="run", resume=checkpoint == "kept")
     spent = receipt("run")["site-1"]
     assert len(spent.charges) == {"kept": 5, "lost": 6}[checkpoint]
     assert spent.charges[-1].noise > 1.1 * spent.charges[0].noise
@@ -156,6 +183,19 @@ def test_other_names_in_the_same_folder_start_no_new_budget(monkeypatch):
     Path("run/history.jsonl").unlink()
     train(dict(zip("abc", blobs(3), strict=True)), out="run")
     assert len(receipt("run")["c"].charges) == 6
+
+
+def test_after_a_restart_every_local_site_bears_what_the_costliest_bore(monkeypatch):
+    """The first site's people have paid for one round more, and are now at the last."""
+    crash_in(monkeypatch, round=2)
+    paid = Journal(Path("run/privacy.journal")).charges["site-1"]
+    shutil.rmtree("run/checkpoint")
+    Path("run/history.jsonl").unlink()
+    train(blobs(3)[::-1], out="run", seed=1)
+    spent = receipt("run")["site-3"]
+    since = [each for each in spent.charges if each.split == spent.charges[-1].split]
+    assert (len(paid), len(since)) == (2, 4)
+    assert 2.7 < independently([*paid, *since], spent.delta) <= 3
 
 
 def test_a_site_that_is_asked_now_and_then_uses_its_budget():

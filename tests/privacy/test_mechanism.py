@@ -44,11 +44,47 @@ def test_every_draw_comes_from_the_system(fix_chance):
     assert draws() == first
 
 
-def test_an_opacus_that_draws_in_another_way_is_refused(monkeypatch):
-    def other_way(std, reference, **_):
-        return std * torch.randn_like(reference)
+def from_the_seed(std, reference, **_):
+    return std * torch.randn_like(reference)
 
-    monkeypatch.setattr("opacus.optimizers.optimizer._generate_noise", other_way)
+
+def after_a_draw_that_is_thrown_away(std, reference, **_):
+    torch.normal(mean=0, std=std, size=(1, 1))
+    return from_the_seed(std, reference)
+
+
+def after_a_whole_draw_that_is_thrown_away(std, reference, **_):
+    torch.normal(mean=0, std=std, size=reference.shape)
+    return torch.from_numpy(np.random.normal(0, std, reference.shape))
+
+
+def too_little(std, reference, **_):
+    return torch.normal(mean=0, std=std / 2, size=reference.shape)
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [
+        from_the_seed,
+        after_a_draw_that_is_thrown_away,
+        after_a_whole_draw_that_is_thrown_away,
+        too_little,
+    ],
+)
+def test_an_opacus_that_draws_its_noise_in_another_way_is_refused(noise, monkeypatch):
+    monkeypatch.setattr("opacus.optimizers.optimizer._generate_noise", noise)
+    with pytest.raises(ConfigError, match="unknown way"):
+        draws()
+    with pytest.raises(ConfigError, match="unknown way"):
+        fedga.train(nn.Linear(4, 2), [TensorDataset(X, Y)] * 3, privacy=fedga.Privacy(epsilon=1))
+
+
+def test_an_opacus_that_draws_its_sample_in_another_way_is_refused(monkeypatch):
+    def sampler(num_samples, sample_rate, steps):
+        torch.rand(num_samples)
+        return [np.flatnonzero(np.random.rand(num_samples) < sample_rate).tolist()]
+
+    monkeypatch.setattr(mechanism, "UniformWithReplacementSampler", sampler)
     with pytest.raises(ConfigError, match="unknown way"):
         draws()
 

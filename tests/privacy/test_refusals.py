@@ -7,12 +7,15 @@ import pytest
 import torch
 from support import ROOT, Federation, Seeker, blobs, cli, ok
 from torch import nn
+from torch.nn.functional import cross_entropy
+from torch.utils.data import TensorDataset
 
 import fedga_secure as fedga
 from fedga_secure.errors import ConfigError, MismatchError
 from fedga_secure.parties.agreement import Agreement
 
 PRIVACY = fedga.Privacy(epsilon=3)
+WEIGHTS = torch.tensor([1.0, 12.0, 1.0])
 
 
 def train(model, sites=None, **options):
@@ -54,6 +57,59 @@ def test_models_that_would_leak(model, way_out):
     with pytest.raises(ConfigError, match=way_out):
         train(model)
     assert not Path("run/privacy.journal").exists()
+
+
+def cox(risks, times):
+    risks = risks[:, 0][times.argsort(descending=True)]
+    return (risks.logcumsumexp(0) - risks).mean()
+
+
+def partly_contrastive(output, target):
+    is_alike = target[:, None] == target
+    return cross_entropy(output, target) + ((output @ output.T) * ~is_alike).mean()
+
+
+def weighted_by_hand(output, target):
+    weights = 1 + 11 * target
+    return (weights * cross_entropy(output, target, reduction="none")).sum() / weights.sum()
+
+
+def with_positive_weight(output, target):
+    loss = nn.BCEWithLogitsLoss(pos_weight=torch.tensor(12.0))
+    return loss(output[:, 0], (target > 0).float())
+
+
+@pytest.mark.parametrize(
+    ("loss", "cause"),
+    [
+        (cox, "no sample has a gradient on its own"),
+        (partly_contrastive, "depends on the others"),
+        (weighted_by_hand, "depends on the others"),
+        (nn.CrossEntropyLoss(WEIGHTS), "undoes class weights"),
+        (lambda output, target: cross_entropy(output, target, WEIGHTS), "undoes class weights"),
+        (with_positive_weight, "undoes class weights"),
+    ],
+)
+def test_a_loss_that_means_something_else_for_one_sample(loss, cause):
+    with pytest.raises(ConfigError, match=cause):
+        train(nn.Linear(4, 3), loss=loss)
+    assert not Path("run/privacy.journal").exists()
+
+
+@pytest.mark.parametrize("loss", [nn.MultiMarginLoss(), nn.CrossEntropyLoss(reduction="sum")])
+def test_a_loss_of_single_samples_is_taken(loss):
+    assert train(nn.Linear(4, 3), loss=loss).summary.final_round == 1
+
+
+def test_so_is_a_mean_over_tokens_of_which_some_are_padding():
+    tokens = torch.randint(5, (40, 6))
+    labels = tokens.where(tokens > 0, -100).index_fill(1, torch.tensor(0), 1)
+
+    def loss(output, target):
+        return cross_entropy(output.transpose(1, 2), target)
+
+    sites = [TensorDataset(tokens, labels)] * 3
+    assert train(nn.Embedding(5, 5), sites, loss=loss).summary.final_round == 1
 
 
 def test_a_frozen_batch_norm_is_only_a_scaling():

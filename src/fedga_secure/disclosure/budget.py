@@ -41,10 +41,14 @@ class Ledger(Protocol):
 class Budget:
     """What may still be spent on the `people` of one `account` in a ledger.
 
-    All amounts are prices, of which `limit` is the whole. Only `spent` is an epsilon.
+    All amounts are prices, of which `limit` is the whole. Only `spent` is an epsilon. `division` is
+    a digest of the training rows and the test rows. Without one, or once it has changed, people
+    are taken to have moved between the two since any earlier charge.
     """
 
-    def __init__(self, privacy: Privacy, people: int, ledger: Ledger, account: str) -> None:
+    def __init__(
+        self, privacy: Privacy, people: int, ledger: Ledger, account: str, division: str = ""
+    ) -> None:
         self.epsilon, self.delta = privacy.epsilon, privacy.delta or default_delta(people)
         if self.delta * people >= 1:
             raise ConfigError(
@@ -53,7 +57,10 @@ class Budget:
             )
         self._ledger, self._account = ledger, account
         self._order, self.limit = _order_and_limit(self.epsilon, self.delta)
-        self._split = secrets.token_hex(8)  # after a restart, the rows may be other ones
+        self._split = secrets.token_hex(8)
+        if division:
+            earlier = (charge.split for charge in self.charges if charge.division == division)
+            self._split = next(earlier, f"{self._split}:{division}")
 
     @property
     def charges(self) -> list[Charge]:
@@ -98,6 +105,8 @@ class Budget:
         if self.price([*self.charges, charge]) > self.limit:
             raise self.exhausted()
         self._ledger.note_charge(self._account, charge)
+        if self.left < 0:  # another process has charged the same account meanwhile
+            raise self.exhausted()
         return noise
 
     def allowance(self, use: Use, amount: float) -> Callable[[float], float]:
@@ -109,8 +118,9 @@ class Budget:
 
         Nothing is added if this account already has all the charges of one of them.
         """
-        own = Counter(self.charges)
-        missing = [list((Counter(charges) - own).elements()) for charges in accounts if charges]
+        own = Counter(charge.public() for charge in self.charges)
+        theirs = [Counter(charge.public() for charge in charges) for charges in accounts if charges]
+        missing = [list((charges - own).elements()) for charges in theirs]
         if missing and all(missing):
             for charge in max(missing, key=self.price):
                 self._ledger.note_charge(self._account, charge)

@@ -2,13 +2,13 @@
 
 Opacus draws through `torch.rand` and `torch.normal`. Their generator is a Mersenne Twister with a
 32-bit seed, and the secure one that Opacus would use is no longer kept up. So while Opacus draws,
-those two calls are answered from `os.urandom`.
+those two calls are answered from `os.urandom`. Each sample and each noise is then checked to be the
+very one that those answers give.
 """
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,23 +25,29 @@ Histogram = tuple[int, Indices, Floats | float]  # its size; each person's cell,
 
 
 def uniform(count: int) -> Tensor:
-    """Within 0 to 1, both left out, in 2^52 steps."""
+    """Draw secret numbers between 0 and 1, both left out, in 2^52 steps."""
     words = np.frombuffer(os.urandom(8 * count), np.uint64) >> 12
     return torch.from_numpy((words.view(np.int64) + 0.5) * 2.0**-52)
 
 
 def poisson_sample(people: int, rate: float) -> Indices:
+    """Return the numbers of those who are drawn, each on their own with probability `rate`."""
     if not people:
         return np.empty(0, np.intp)
-    with _drawing_from_system():
+    with _SystemDraws(people) as draws:
         (sample,) = UniformWithReplacementSampler(num_samples=people, sample_rate=rate, steps=1)
+    if draws.count != 1 or not np.array_equal(sample, np.flatnonzero(draws.total < rate)):
+        raise _unknown_draws()
     return np.array(sample, np.intp)
 
 
 def noisy_gradient(
     chunks: Iterable[Gradients], like: Sequence[Tensor], clip: float, noise: float
 ) -> list[Tensor]:
-    """The sum of people's finite gradients, each clipped, with noise."""
+    """Return the sum of people's finite gradients, each clipped, with noise of `clip * noise`.
+
+    `like` are the parameters, whose shapes and types the result has.
+    """
     opacus = _optimizer(map(torch.zeros_like, like), clip, noise)
     for chunk in chunks:
         for carrier, gradients in zip(opacus.params, chunk, strict=True):
@@ -53,7 +59,10 @@ def noisy_gradient(
 
 
 def noisy_counts(histograms: Sequence[Histogram], noise: float) -> Floats:
-    """End to end, and rounded. A person adds at most 1, to at most one cell of each histogram."""
+    """Return the histograms' cells end to end, with noise, and rounded.
+
+    A person adds at most 1, to at most one cell of each histogram.
+    """
     counts = []
     for size, cells, weights in histograms:
         bounded = np.nan_to_num(np.broadcast_to(weights, cells.shape)).clip(0, 1)
@@ -62,12 +71,24 @@ def noisy_counts(histograms: Sequence[Histogram], noise: float) -> Floats:
     return _noised(exact, math.sqrt(len(histograms)), noise).round().numpy()
 
 
+def check_opacus() -> None:
+    """Raise ConfigError now, before anything is spent, if Opacus's draws would be refused."""
+    poisson_sample(64, 0.5)
+    _noised(torch.zeros(64), 1.0, 1.0)
+
+
 def _noised(exact: Tensor, bound: float, noise: float) -> Tensor:
     """Added in double precision, so that rounding it later leaves no trace of the exact bits."""
-    opacus = _optimizer([exact.cpu().double()], bound, noise)
-    with _drawing_from_system():
+    exact, deviation = exact.cpu().double(), bound * noise
+    opacus = _optimizer([exact.clone()], bound, noise)
+    with _SystemDraws(len(exact)) as draws:
         opacus.add_noise()
     noisy: Tensor = opacus.params[0].grad
+    if not draws.count:
+        raise _unknown_draws()
+    expected = exact + draws.total * (deviation / math.sqrt(draws.count))
+    if not torch.allclose(noisy, expected, rtol=1e-14, atol=1e-9 * deviation):
+        raise _unknown_draws()
     return noisy
 
 
@@ -86,24 +107,38 @@ def _optimizer(sums: Iterable[Tensor], bound: float, noise: float) -> Any:
     return opacus
 
 
-@contextmanager
-def _drawing_from_system() -> Iterator[None]:
-    with _SystemDraws() as draws:
-        yield
-    if not draws.count:
-        raise ConfigError("this version of Opacus draws its random numbers in an unknown way")
+def _unknown_draws() -> ConfigError:
+    return ConfigError(
+        "this version of Opacus draws its random numbers in an unknown way, so they may not be "
+        "secret; install Opacus 1.6"
+    )
 
 
 class _SystemDraws(TorchFunctionMode):
-    count = 0
+    """Answers `torch.rand` and `torch.normal` from the system, and tallies the draws of one size.
+
+    Draws of any other size, such as the one that Opacus throws away, prove nothing.
+    """
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.total = torch.zeros(size, dtype=torch.float64)  # before they are scaled
+        self.count = 0
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if func not in (torch.rand, torch.normal):
-            return func(*args, **kwargs or {})
-        self.count += 1
+        kwargs = kwargs or {}
         if func is torch.rand:
-            return uniform(*args)
-        size = kwargs["size"]
-        return torch.special.ndtri(uniform(math.prod(size))).view(size) * kwargs["std"]
+            return self._tallied(uniform(*args))
+        if func is torch.normal and "size" in kwargs:
+            size = kwargs["size"]
+            standard = torch.special.ndtri(uniform(math.prod(size))).view(size)
+            return self._tallied(standard) * kwargs["std"]
+        return func(*args, **kwargs)
+
+    def _tallied(self, draw: Tensor) -> Tensor:
+        if draw.shape == self.total.shape:
+            self.total += draw
+            self.count += 1
+        return draw

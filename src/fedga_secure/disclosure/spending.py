@@ -1,6 +1,6 @@
 """What a site has spent of its privacy budget, as journals, summaries and records hold it."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import ConfigDict, Field
 
@@ -20,10 +20,23 @@ class Charge(Record):
     noise: float = Field(gt=0)  # in units of the most that one person can add
     rate: float = Field(gt=0, le=1)
     steps: int = Field(ge=1)
-    split: str  # while this stays the same, nobody moves between training and test rows
+    # While this stays the same, nobody moves between training and test rows. It is a random name,
+    # which the site's own ledger may follow with a colon and a digest of the rows.
+    split: str
+
+    @property
+    def division(self) -> str:
+        """The digest of the rows that the split is of, if this is the site's own record."""
+        return self.split.partition(":")[2]
+
+    def public(self) -> Self:
+        """Return the charge without that digest, against which a guess could be tested."""
+        return self.model_copy(update={"split": self.split.partition(":")[0]})
 
 
 class Spending(Record):
+    """One site's charges, and the guarantee that they leave."""
+
     epsilon: float  # rounded up
     delta: float
     unit: str  # "row", or the quoted name of the column that says whose each row is

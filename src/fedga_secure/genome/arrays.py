@@ -10,13 +10,16 @@ from fedga_secure.genome.flat import Array, Flat, by_name
 
 
 class Arrays(Flat):
+    """A view of the floating and complex arrays among those given by name."""
+
     def __init__(self, arrays: Mapping[str, Array]) -> None:
         floating = {name: array for name, array in arrays.items() if array.dtype.kind in "fc"}
         super().__init__(*by_name(floating), untyped=True)
 
     def _real(self, tensor: Any) -> Array:
         array: Array = tensor
-        return array[..., None].view(array.real.dtype) if array.dtype.kind == "c" else array
+        is_complex = array.dtype.kind == "c"
+        return array[..., None].view(array.real.dtype) if is_complex else array
 
     def _extremes(self, tensor: Array) -> tuple[float, float]:
         return float(tensor.min()), float(tensor.max())

@@ -18,7 +18,10 @@ Array = NDArray[Any]
 
 
 class Readable(Protocol):
-    def read(self, start: int, stop: int) -> Array: ...
+    """Anything that gives a model's values by their places in the flat sequence."""
+
+    def read(self, start: int, stop: int) -> Array:
+        """Return the values from `start` up to `stop`."""
 
 
 class Blur(NamedTuple):
@@ -28,16 +31,20 @@ class Blur(NamedTuple):
     statistics: float = 0.0
 
 
-SHARP = Blur()
+EXACT = Blur()
 
 
 class Flat(ABC):
-    """Subclasses hold the tensors. If they cannot tell weights from buffers, they are `untyped`."""
+    """Weights and then statistics (buffers), back to back. Subclasses hold the tensors.
+
+    A subclass is `untyped` if a tensor that it takes for a weight may really be a buffer.
+    """
 
     def __init__(
         self, weights: Mapping[str, Any], statistics: Mapping[str, Any], untyped: bool
     ) -> None:
-        self._tensors, self._untyped = {**weights, **statistics}, untyped
+        self._tensors = {**weights, **statistics}
+        self._untyped = untyped
         self._first_statistic = len(weights)
         tensors = self.tensors()
         self._starts = [0, *accumulate(math.prod(tensor.shape) for tensor in tensors)]
@@ -56,7 +63,7 @@ class Flat(ABC):
         return self._tensors.keys()
 
     def tensors(self) -> list[Any]:
-        """In order, with a complex number as two real ones."""
+        """Return the tensors in order, with a complex number as two real ones."""
         return [self._real(tensor) for tensor in self._tensors.values()]
 
     def check(self, max_weight: float) -> float:
@@ -76,7 +83,9 @@ class Flat(ABC):
                         f"buffer {name!r} reaches {peak:.3g}, outside the range of "
                         f"{MAX_STATISTIC:.3g}; scale the model's inputs"
                     )
-            elif (largest := max(largest, peak)) > max_weight:
+            elif peak <= max_weight:
+                largest = max(largest, peak)
+            else:
                 raise RangeError(
                     f"tensor {name!r} reaches {peak:.4g}, outside the range of {max_weight:g}; "
                     "raise max_weight, or lower the learning rate if training diverged"
@@ -84,17 +93,19 @@ class Flat(ABC):
         return largest
 
     def read(self, start: int, stop: int) -> Array:
+        """Return a copy of the values from `start` up to `stop`."""
         tensors = list(self._tensors.values())
         parts = [self._part(self._real(tensors[i]), at) for i, at in self._locate(start, stop)]
         return np.concatenate(parts, dtype=self.dtype)
 
-    def write(self, chunks: Iterable[Array], blur: Blur = SHARP) -> None:
+    def write(self, chunks: Iterable[Array], blur: Blur = EXACT) -> None:
         """Overwrite the tensors with consecutive chunks; if `chunks` fails, they are untouched.
 
         A buffer that arrives as it already is, as far as `blur` can tell, keeps its own bits.
         """
         tensors = self.tensors()
-        drafts, changed = [self._draft(tensor) for tensor in tensors], set[int]()
+        drafts = [self._draft(tensor) for tensor in tensors]
+        changed: set[int] = set()
         start = 0
         for chunk in chunks:
             for index, at in list(self._locate(start, start + len(chunk))):
@@ -141,6 +152,6 @@ class Flat(ABC):
 
 
 def by_name(tensors: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Weights and statistics, where only a name can tell: torch's norms call theirs running_*."""
+    """Split tensors into weights and statistics, which torch's norms call running_*."""
     statistics = {name: tensor for name, tensor in tensors.items() if "running_" in name}
     return {name: t for name, t in tensors.items() if name not in statistics}, statistics

@@ -19,13 +19,15 @@ class Layout:
 
     @property
     def values(self) -> int:
+        """The number of weights and statistics together."""
         return self.weights + self.statistics
 
     @property
     def weight_genes(self) -> int:
+        """The number of genes that the weights take up."""
         return -(-self.weights // GENE_SIZE)
 
     @property
     def gene_size(self) -> int:
-        """Weights are spread evenly, so that genes are alike and none is mostly padding."""
+        """The weights in a gene. They are spread evenly, so that no gene is mostly padding."""
         return -(-self.weights // max(1, self.weight_genes))

@@ -12,14 +12,15 @@ Values = Mapping[str, Tensor]
 
 
 def local_tensors(model: nn.Module, patterns: Sequence[str] | None) -> dict[str, Tensor]:
-    """The trainable parameters and the buffers that a pattern matches, by name.
+    """Return the trainable parameters and the buffers that a pattern matches, by name.
 
     A pattern may match a tensor's name, or the name or class of a layer that holds it. A tied
     tensor is local under all its names if it is under one.
     """
     if not patterns:
         return {}
-    labelled, chosen = list(_labelled(model)), set[Tensor]()
+    labelled = list(_labelled(model))
+    chosen: set[Tensor] = set()
     for pattern in patterns:
         found = {tensor for label, tensor in labelled if fnmatchcase(label, pattern)}
         if not found:
@@ -42,6 +43,7 @@ def local_tensors(model: nn.Module, patterns: Sequence[str] | None) -> dict[str,
 
 @torch.no_grad()
 def personalise(model: nn.Module, values: Values) -> nn.Module:
+    """Copy these values into the model's tensors of the same names, and return the model."""
     state = model.state_dict() if values else {}
     for name, value in values.items():
         state[name].copy_(value)
@@ -52,6 +54,8 @@ def _labelled(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
     yield from model.named_parameters(remove_duplicate=False)
     yield from model.named_buffers(remove_duplicate=False)
     for name, layer in model.named_modules(remove_duplicate=False):
-        for tensor in (*layer.parameters(), *layer.buffers()) if name else ():
+        if layer is model:
+            continue
+        for tensor in (*layer.parameters(), *layer.buffers()):
             yield name, tensor
             yield type(layer).__name__, tensor

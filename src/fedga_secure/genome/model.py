@@ -59,33 +59,42 @@ class Genome(Flat):
         return torch.empty(tensor.numel(), dtype=tensor.dtype)
 
     def _fill(self, draft: Tensor, at: slice, values: Array) -> None:
-        if (room := _numpy_view(draft)) is None:
+        if (view := _numpy_view(draft)) is None:
             draft[at] = torch.from_numpy(values).to(draft.dtype)
         else:
-            room[at] = values
+            view[at] = values
 
     def _commit(self, tensor: Tensor, draft: Tensor) -> None:
         if draft.data_ptr() == tensor.data_ptr():
             return
-        if (room := _numpy_view(tensor)) is None:
+        if (view := _numpy_view(tensor)) is None:
             tensor.copy_(draft.view(tensor.shape))
         else:
-            np.copyto(room, draft.view(tensor.shape).numpy())
+            np.copyto(view, draft.view(tensor.shape).numpy())
 
 
 def shared_genome(
     model: nn.Module, patterns: Sequence[str] | None, *, workspace: bool = False
 ) -> Genome:
-    """Without what `training.local` matches."""
+    """Return the model's genome without what the patterns of `training.local` match."""
     return Genome(model, workspace=workspace, local=local_tensors(model, patterns))
 
 
-def frozen_digest(model: nn.Module) -> str:
-    """Of the signs of each frozen matrix's first values, which are the same in any precision."""
-    frozen = (p for p in model.parameters() if not p.requires_grad and p.dim() > 1)
-    dense = (p for p in frozen if p.is_floating_point() and p.layout == torch.strided)
-    signs = b"".join(p.flatten()[:1024].float().signbit().cpu().numpy().tobytes() for p in dense)
-    return hashlib.sha256(signs).hexdigest()[:32] if signs else ""
+def frozen_digest(model: nn.Module, leaving_out: Collection[str] = ()) -> str:
+    """Return a digest that tells frozen parameters apart, or "" if there are none.
+
+    It is of their signs, which are the same in any precision. A head that PEFT has replaced by a
+    trained copy is left out, since it is often drawn at random and is never used.
+    """
+    digest, is_empty = hashlib.sha256(), True
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad or name in leaving_out or ".original_module." in name:
+            continue
+        if parameter.is_floating_point() and parameter.layout == torch.strided:
+            for part in parameter.flatten().split(1 << 20):
+                digest.update(np.packbits(part.float().signbit().cpu().numpy()).tobytes())
+            is_empty = False
+    return "" if is_empty else digest.hexdigest()[:32]
 
 
 def _numpy_view(tensor: Tensor) -> Array | None:

@@ -23,16 +23,16 @@ class _Band(NamedTuple):
     start: int
     stop: int
     columns: int
-    of: Tensor
+    tensor: Tensor
 
     def difference(self, after: Readable, before: Readable) -> Tensor:
-        """On the device that trains it."""
+        """Return the band's change as a matrix, on the device that trains it."""
         values = after.read(self.start, self.stop) - before.read(self.start, self.stop)
-        return torch.from_numpy(values).float().to(self.of.device).view(-1, self.columns)
+        return torch.from_numpy(values).float().to(self.tensor.device).view(-1, self.columns)
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """Each singular value s becomes s_max s / sqrt(s^2 + (FLOOR s_max)^2).
+    """Return the matrix with each singular value s made s_max s / sqrt(s^2 + (FLOOR s_max)^2).
 
     The strongest direction gains nothing: training has often gone as far along it as is good.
     """
@@ -57,7 +57,7 @@ def refine(model: Genome, parent: Readable, start: Readable) -> None:
     def bands() -> Iterator[Array]:
         for band in _bands(model):
             values = model.read(band.start, band.stop)
-            if band.of.dim() > 1 and band.of.dtype.itemsize > 2:
+            if band.tensor.dim() > 1 and band.tensor.dtype.itemsize > 2:
                 step = band.difference(parent, start)
                 values += (orthogonalised(step) - step).cpu().numpy().reshape(-1)
             yield values
@@ -66,14 +66,15 @@ def refine(model: Genome, parent: Readable, start: Readable) -> None:
 
 
 def breadth(model: Genome, after: Readable, before: Readable) -> float:
-    """The effective rank of the change to the last matrix: about how many outputs it concerns.
+    """Return the effective rank of the last matrix's change: about how many outputs it concerns.
 
     It is 1 with two classes or one quantity, and for a site that only wants more of one class.
     """
-    matrices = [band for band in _bands(model) if band.of.dim() > 1]
+    matrices = [band for band in _bands(model) if band.tensor.dim() > 1]
     if not matrices:
         return 1.0
-    change = next(b for b in matrices if b.of is matrices[-1].of).difference(after, before)
+    last = next(b for b in matrices if b.tensor is matrices[-1].tensor)
+    change = last.difference(after, before)
     if not (peak := change.abs().max()):
         return 1.0
     scaled = (change if len(change) <= change.shape[1] else change.T) / peak

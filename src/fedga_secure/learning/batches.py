@@ -13,7 +13,7 @@ _TARGET_KEYS = ("labels", "label", "target", "y")
 
 
 def split(batch: Any) -> tuple[list[Any], Any]:
-    """The model's inputs, and the target."""
+    """Return a batch's inputs to the model, and its target."""
     if isinstance(batch, Mapping):
         key = next((key for key in _TARGET_KEYS if key in batch), None)
         if key is None:
@@ -25,7 +25,7 @@ def split(batch: Any) -> tuple[list[Any], Any]:
 
 
 def to_model(inputs: list[Any], target: Any, model: nn.Module) -> tuple[list[Any], Any]:
-    """Both on the model's device. Floating inputs take its precision; targets keep theirs."""
+    """Move both to the model's device. Floating inputs take its precision; targets keep theirs."""
     like = next(p for p in model.parameters() if p.is_floating_point() or p.is_complex())
     device, dtype = like.device, like.dtype.to_real()
 
@@ -40,11 +40,12 @@ def to_model(inputs: list[Any], target: Any, model: nn.Module) -> tuple[list[Any
 
 
 def widened(tensor: Tensor) -> Tensor:
-    """Losses are inexact in half precision, and numpy has no bfloat16."""
+    """Return half precision as float32: losses are inexact in it, and numpy has no bfloat16."""
     return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
 
 
 def mapped(change: Callable[[Tensor], Tensor], value: Any) -> Any:
+    """Return the same structure, with `change` applied to every tensor in it."""
     if isinstance(value, Tensor):
         return change(value)
     if isinstance(value, PackedSequence):
@@ -57,7 +58,7 @@ def mapped(change: Callable[[Tensor], Tensor], value: Any) -> Any:
 
 
 def joined(parts: Sequence[Any], sizes: Sequence[int]) -> Any:
-    """One value of the same structure, from batches of `sizes` samples.
+    """Join batches of `sizes` samples into one value of the same structure.
 
     What cannot be stacked, such as tensors of differing size, becomes a list of the samples'.
     """

@@ -1,4 +1,4 @@
-"""A trial of model and data before round 1, so that every problem is named at once."""
+"""A dry run of model and data before round 1, so that every problem is named at once."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -6,13 +6,14 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fedga_secure.errors import DataError
 from fedga_secure.learning import batches, models, modes, tasks
 from fedga_secure.learning.generators import devices_of, seeded
-from fedga_secure.learning.objective import AmbiguousShapes, Objective, Step
+from fedga_secure.learning.objective import AmbiguousShapes, Objective, Step, computes_loss
 from fedga_secure.learning.samples import Samples
 from fedga_secure.learning.trainer import Trainer
 
@@ -24,7 +25,7 @@ _RESHAPES = ("View", "Squeeze", "Unsqueeze", "Reshape", "UnsafeView", "Select", 
 def problems_of(
     model: nn.Module, sites: Mapping[str, Trainer], tests: Mapping[str, Trainer]
 ) -> dict[str, Exception]:
-    """What went wrong, by the name of the data. The model and torch's generators are unchanged."""
+    """Try a copy of the model on all data, and return what went wrong, by the data's name."""
     problems: dict[str, Exception] = {}
 
     def attempt(name: str, trial: Callable[[], object]) -> None:
@@ -34,17 +35,16 @@ def problems_of(
         except Exception as error:
             problems[name] = error
 
-    stand_in = models.clone(model, share_frozen=True)
+    copy = models.clone(model, share_frozen=True)
     with seeded(0, devices_of(model)), torch.enable_grad():
         for name, trainer in {**sites, **tests}.items():
-            attempt(name, partial(_check_data, stand_in, trainer))
+            attempt(name, partial(_check_data, copy, trainer))
         if len(sites) > 1 and not problems:
-            attempt(
-                "the metric, at every site", partial(_check_metric, stand_in, list(sites.values()))
-            )
-        # Last, because one site's NaN may spoil the stand-in.
+            trainers = list(sites.values())
+            attempt("the metric, at every site", partial(_check_metric, copy, trainers))
+        # Last, because one site's NaN may spoil the copy.
         for name, trainer in sites.items():
-            attempt(name, partial(trainer.first_step, stand_in))
+            attempt(name, partial(trainer.first_step, copy))
     return problems
 
 
@@ -55,6 +55,7 @@ def _check_data(model: nn.Module, trainer: Trainer) -> None:
         raise DataError("the loss must be a tensor with one number for the whole batch")
     if objective.task:
         _check_logits(step.output, objective.task)
+        _check_shifted(model, trainer.data)
         for data in dict.fromkeys([trainer.data, trainer.held_out]):
             _check_targets(data, objective.task, size)
     trainer.score(model)
@@ -78,6 +79,18 @@ def _check_logits(output: Tensor, task: tasks.Task) -> None:
         raise DataError(
             "the model ends in a sigmoid or softmax, but the default loss takes logits; "
             "remove that layer, or pass loss="
+        )
+
+
+def _check_shifted(model: nn.Module, data: Samples) -> None:
+    """A language model shifts its labels itself, but only if it is given them by name."""
+    if not computes_loss(model):
+        return
+    (tokens, *_), target = batches.split(data.take(np.arange(1)))
+    if isinstance(tokens, Tensor) and torch.equal(tokens, target):
+        raise DataError(
+            "the targets are the inputs, so the model would learn to copy them; give each "
+            "sample as a dict with 'input_ids' and 'labels', and it computes its own loss"
         )
 
 

@@ -13,31 +13,71 @@ MAX_METRICS = 1000
 
 
 class Score(NamedTuple):
-    loss: float  # lower is better; decides between candidates
-    fitness: float  # higher is better; compared with target_fitness. NaN where it is undefined
-    metrics: Mapping[str, float] = MappingProxyType({})  # by name, for the history
+    """How good a model is on one site's held-out data. `Learner.score` returns it.
+
+    Args:
+        loss: Lower is better. It decides between candidates, and must be finite.
+        fitness: Higher is better. It is compared with `target_fitness`. It is NaN if undefined.
+        metrics: More numbers by name, for the history.
+
+    Example:
+        Score(loss=0.41, fitness=0.87, metrics={"recall": 0.79})
+    """
+
+    loss: float
+    fitness: float
+    metrics: Mapping[str, float] = MappingProxyType({})
 
 
 @runtime_checkable
 class Learner(Protocol):
-    """Pass objects like this to `train`, instead of datasets, to take over training and scoring."""
+    """A site's own way to train and score. Give one to `train` or `join` in place of a dataset.
+
+    Any object with `samples`, `train` and `score` will do; it need not inherit from this class. Of
+    the `Training` settings, only `local` applies to it. It cannot be used with `Privacy`.
+
+    Example:
+        class Site:
+            def __init__(self, training, held_out):  # each is a pair of tensors
+                self.training, self.held_out = training, held_out
+                self.samples = len(training[0])
+
+            def train(self, model, round):
+                x, y = self.training
+                optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+                torch.nn.functional.mse_loss(model(x), y).backward()
+                optimizer.step()
+
+            def score(self, model):
+                x, y = self.held_out
+                loss = torch.nn.functional.mse_loss(model(x), y).item()
+                return Score(loss, fitness=-loss)
+    """
 
     @property
     def samples(self) -> int:
-        """How many examples it trains on."""
+        """How many samples it trains on, which is its weight in a mean of models."""
 
     def train(self, model: "nn.Module", round: int) -> float | None:
         """Improve the model in place, and return the mean training loss if it is known.
 
-        Torch's generator has been seeded for this site and round.
+        It may be called for several candidates in one round. The generators of torch, numpy and
+        Python have been seeded for this site and round.
+
+        Args:
+            model: The candidate, in training mode. Hooks added to it are removed afterwards.
+            round: The round's number, from 1.
         """
 
     def score(self, model: "nn.Module") -> Score:
-        """Judge the model on held-out data."""
+        """Judge the model, which is in eval mode, on data that it did not train on."""
 
 
 def named_numbers(result: Any, source: str) -> dict[str, float]:
-    """What a user's function measured. The first is the headline; a lone one is called "metric"."""
+    """Return what a user's function measured, by name. A lone number is called "metric".
+
+    Raises ConfigError, naming `source`, for anything but a number or a dict of numbers.
+    """
     named = result if isinstance(result, Mapping) else {"metric": result}
     try:
         numbers = {str(name): _number(value) for name, value in named.items()}

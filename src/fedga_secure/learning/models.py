@@ -20,14 +20,20 @@ from torch.nn.utils.weight_norm import WeightNorm
 
 from fedga_secure.config.model import Model
 from fedga_secure.errors import ConfigError, FedGAError, FormatError, StorageError, bullets
+from fedga_secure.genome.model import frozen_digest
 from fedga_secure.learning import adapters
 from fedga_secure.learning.generators import seeded
+from fedga_secure.migrate.adapters import frozen_adapter_tensors
 from fedga_secure.storage import atomic, write_file
 
 FILE = "model.safetensors"
+_BASE = "frozen_base"  # in a file's metadata: the digest of the parameters that it leaves out
+_SHARED_FROM = 2**16  # values; a smaller frozen parameter may be state that the model writes to
 
 
 class Perceptron(nn.Sequential):
+    """Linear layers of these widths, with ReLU between them, on flattened inputs."""
+
     def __init__(self, widths: list[int]) -> None:
         layers = [each for pair in pairwise(widths) for each in (nn.Linear(*pair), nn.ReLU())]
         super().__init__(*layers[:-1])
@@ -56,6 +62,7 @@ def call(reference: str, folder: Path, **offered: Any) -> Any:
 def build(
     spec: Model, folder: Path, seed: int, shape: tuple[int, ...] = (), outputs: int = 0
 ) -> nn.Module:
+    """Return the model that a config describes, for inputs of `shape`, drawn under `seed`."""
     # A factory may make its tensors on the accelerator.
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     with seeded(seed, [accelerator] if accelerator and spec.factory else []):
@@ -69,12 +76,13 @@ def build(
 
 
 def is_shared(tensor: Tensor) -> bool:
-    """By a clone that shares what is frozen. A small one may be state that the model writes to."""
-    return isinstance(tensor, nn.Parameter) and not tensor.requires_grad and tensor.numel() > 2**16
+    """Return whether `clone(share_frozen=True)` shares this tensor instead of copying it."""
+    is_frozen = isinstance(tensor, nn.Parameter) and not tensor.requires_grad
+    return is_frozen and tensor.numel() > _SHARED_FROM
 
 
 def clone(model: nn.Module, *, share_frozen: bool = False) -> nn.Module:
-    """A deep copy, also of the tensors that torch refuses to copy that way."""
+    """Return a deep copy, also of the tensors that torch refuses to copy that way."""
     if not isinstance(model, nn.Module):
         raise ConfigError(f"expected a torch.nn.Module, got {type(model).__name__}")
     ready: dict[int, Any] = {}
@@ -105,6 +113,7 @@ def refresh_cached_weights(model: nn.Module) -> None:
 
 
 def to_device(model: nn.Module, device: str | torch.device | None) -> nn.Module:
+    """Move the model to a device, if one is given."""
     try:
         return model if device is None else model.to(device)
     except (RuntimeError, AssertionError) as error:
@@ -112,7 +121,7 @@ def to_device(model: nn.Module, device: str | torch.device | None) -> nn.Module:
 
 
 def unsavable(model: nn.Module) -> list[str]:
-    """What a safetensors file cannot hold, each with the way out."""
+    """Return what a safetensors file cannot hold of this model, each with its cure."""
     problems = []
     for name, value in _stored_state(model).items():
         if not isinstance(value, Tensor):
@@ -136,49 +145,67 @@ def _is_savable(dtype: torch.dtype) -> bool:
 
 
 def publish(model: nn.Module, folder: Path) -> None:
-    """A run's model, and for a PEFT model also the files that PEFT loads."""
+    """Write a run's model into a folder, and for a PEFT model also the files that PEFT loads."""
     if adapters.has_adapter(model):
-        config, tensors = adapters.exported(model)
-        write_file(folder / adapters.CONFIG, config)
-        write_tensors(tensors, folder / adapters.WEIGHTS)
+        for subfolder, config, tensors in adapters.exported(model):
+            write_file(folder / subfolder / adapters.CONFIG, config)
+            write_tensors(tensors, folder / subfolder / adapters.WEIGHTS)
     save(model, folder / FILE)
 
 
 def save(model: nn.Module, path: Path) -> None:
-    write_tensors(_stored_state(model), path)
+    """Write a model's state. In place of a PEFT model's frozen base, the file has its digest."""
+    state = _stored_state(model)
+    base = frozen_digest(model, leaving_out=state)
+    write_tensors(state, path, {_BASE: base} if base else None)
 
 
 def load(model: nn.Module, path: Path) -> None:
-    """Read what `save` wrote for a model of this architecture."""
+    """Read what `save` wrote. Raises ConfigError for another architecture or frozen base."""
     tensors, state = read_tensors(path), model.state_dict()
+    with safetensors.safe_open(path, "pt") as file:
+        base = (file.metadata() or {}).get(_BASE)
     missing = _stored_state(model).keys() - tensors.keys()
+    if adapters.has_adapter(model) and not base:
+        tensors |= frozen_adapter_tensors(model, path, missing)
+        missing -= tensors.keys()
     unfit = {n for n, tensor in tensors.items() if n not in state or state[n].shape != tensor.shape}
     if differing := sorted(missing | unfit):
         raise ConfigError(
             bullets(f"{path} is for another model; these tensors differ", differing, 5)
         )
+    if base and base != frozen_digest(model, leaving_out=tensors):
+        raise ConfigError(
+            f"{path} was trained on other frozen parameters than this model has. The file leaves "
+            "them out, so load them from the same source, or draw them under the same seed"
+        )
     model.load_state_dict(tensors, strict=False)
 
 
 def _stored_state(model: nn.Module) -> dict[str, Any]:
-    return adapters.trained_state(model) if adapters.has_adapter(model) else model.state_dict()
+    return adapters.without_base(model) if adapters.has_adapter(model) else model.state_dict()
 
 
-def write_tensors(named: Mapping[str, Tensor], path: Path) -> None:
-    """Tied tensors are stored under each of their names, so that strict loading succeeds."""
+def write_tensors(
+    named: Mapping[str, Tensor], path: Path, metadata: dict[str, str] | None = None
+) -> None:
+    """Write a safetensors file. A tied tensor is stored under each name, for strict loading."""
     tensors, seen = {}, set()
     for name, tensor in named.items():
         storage = tensor.untyped_storage().data_ptr()
         tensors[name] = tensor.to("cpu", copy=storage in seen).resolve_conj().contiguous()
         seen.add(storage)
     with atomic(path) as draft:
+        mode = draft.stat().st_mode  # as the umask has it
         try:
-            safetensors.torch.save_file(tensors, draft)
+            safetensors.torch.save_file(tensors, draft, metadata)
         except safetensors.SafetensorError as error:
             raise StorageError(f"cannot write {path}: {error}") from None
+        draft.chmod(mode)  # safetensors puts a file in the draft's place that only we can read
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
+    """Read a safetensors file, or raise FormatError."""
     try:
         return safetensors.torch.load_file(path)
     except (OSError, safetensors.SafetensorError) as error:

@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from torch import nn
 
 
-def resting_layers(model: nn.Module) -> list[nn.Module]:
-    """The layers that stay in eval mode while the model trains, judged by how it is now.
+def layers_kept_in_eval(model: nn.Module) -> list[nn.Module]:
+    """Return the layers that stay in eval mode while the model trains, judged by how it is now.
 
-    Eval mode alone says little, as pretrained models come that way. A layer rests if it lies in
-    a frozen part and is in eval mode or keeps running statistics; or if it keeps running
-    statistics and was singled out for eval mode.
+    Eval mode alone says little, as pretrained models come that way. A layer stays if it lies in a
+    frozen part and is in eval mode or keeps running statistics; or if it keeps running statistics
+    and was singled out for eval mode.
     """
-    resting = []
+    kept_in_eval = []
 
     def visit(parent: nn.Module, parent_frozen: bool) -> None:
         for layer in parent.children():
@@ -21,13 +21,13 @@ def resting_layers(model: nn.Module) -> list[nn.Module]:
             frozen = not any(trainable) if trainable else parent_frozen
             if getattr(layer, "track_running_stats", False):
                 if frozen or (parent.training and not layer.training):
-                    resting.append(layer)
+                    kept_in_eval.append(layer)
             elif frozen and not layer.training and not _backward_needs_training_mode(layer):
-                resting.append(layer)
+                kept_in_eval.append(layer)
             visit(layer, frozen)
 
     visit(model, parent_frozen=False)
-    return resting
+    return kept_in_eval
 
 
 def _backward_needs_training_mode(layer: nn.Module) -> bool:
@@ -36,16 +36,18 @@ def _backward_needs_training_mode(layer: nn.Module) -> bool:
 
 
 @contextmanager
-def training(model: nn.Module, resting: Iterable[nn.Module]) -> Iterator[None]:
+def training(model: nn.Module, kept_in_eval: Iterable[nn.Module]) -> Iterator[None]:
+    """Put all other layers in training mode, and restore every layer's mode afterwards."""
     with _modes_restored(model):
         model.train()
-        for layer in resting:
+        for layer in kept_in_eval:
             layer.training = False
         yield
 
 
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
+    """Put the model in eval mode, and restore every layer's mode afterwards."""
     with _modes_restored(model):
         model.eval()
         yield

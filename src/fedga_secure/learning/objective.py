@@ -24,6 +24,8 @@ log = logging.getLogger("fedga_secure")
 
 
 class Step(NamedTuple):
+    """What a model made of one batch."""
+
     loss: Tensor
     output: Any
     target: Any
@@ -46,10 +48,11 @@ class Objective:
     _warned: bool = field(default=False, init=False)
 
     def step(self, model: nn.Module, batch: Any) -> Step:
+        """Run the model on a batch, and compute the loss."""
         inputs, given = batches.split(batch)
         inputs, target = batches.to_model(inputs, given, model)
         by_name = len(inputs) == 1 and isinstance(inputs[0], Mapping)
-        if by_name and self.loss is None and _computes_loss(model):
+        if by_name and self.loss is None and computes_loss(model):
             output = model(**inputs[0], labels=target)
             logits = output["logits"]
             task = tasks.of_transformer(model.config, logits, target)
@@ -112,11 +115,11 @@ class Objective:
                 loss, output, target, task = self.step(model, batch)
                 total += float(loss) * size
                 sizes.append(size)
-                if self.metric or task:
-                    pair = task.decide(output, target) if task and not self.metric else None
-                    output, target = batches.mapped(_for_metrics, pair or (output, target))
-                    outputs.append(output)
-                    targets.append(target)
+                if task and not self.metric:
+                    output, target = task.decide(output, target)
+                if task or self.metric:
+                    outputs.append(batches.mapped(_for_metrics, output))
+                    targets.append(batches.mapped(_for_metrics, target))
         mean = total / sum(sizes)
         if not self.metric and self.class_weights is not None:
             return Score(mean, tasks.balanced_accuracy(torch.cat(outputs), torch.cat(targets)))
@@ -166,9 +169,21 @@ def _takes(model: nn.Module, inputs: Mapping[str, Any]) -> bool:
     return True
 
 
-def _computes_loss(model: nn.Module) -> bool:
-    """Hugging Face models do, when given labels."""
-    return hasattr(model, "config") and "labels" in inspect.signature(model.forward).parameters
+def computes_loss(model: nn.Module) -> bool:
+    """Return whether the model computes its own loss from labels, as Hugging Face's do.
+
+    A wrapper, such as PEFT's or torch.compile's, shows the config of the model inside it and
+    passes all keywords on.
+    """
+    if (config := getattr(model, "config", None)) is None:
+        return False
+    parameters = inspect.signature(model.forward).parameters
+    if "labels" in parameters:
+        return True
+    if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        return False
+    wrapped = (layer for layer in model.modules() if vars(layer).get("config") is config)
+    return any("labels" in inspect.signature(layer.forward).parameters for layer in wrapped)
 
 
 def _for_metrics(tensor: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from fedga_secure.settings.training import Training
 
 
 def optimizer_for(training: Training, parameters: list[nn.Parameter]) -> Any:
+    """Return the optimiser that the settings name, or the one that their function makes."""
     if callable(training.optimizer):
         return training.optimizer(parameters)
     return _BuiltIn(training, parameters)

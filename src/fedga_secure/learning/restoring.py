@@ -20,6 +20,10 @@ _TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 @contextmanager
 def structure_restored(model: nn.Module) -> Iterator[None]:
+    """Afterwards, remove new hooks and gradients, and put the original tensors back in place.
+
+    They get their successors' values. Raises ConfigError if a parameter was removed or reshaped.
+    """
     layers = [_Layer(layer) for layer in model.modules()]
     parameters = {name: _Parameter(p) for name, p in model.named_parameters()}
     buffers = dict(model.named_buffers())
@@ -57,8 +61,9 @@ class _Layer:
         for name, table in self._tables.items():
             self._state[name].clear()
             self._state[name].update(table)
-        for name in self._state.keys() - self._attributes if drop_new_attributes else ():
-            del self._state[name]
+        if drop_new_attributes:
+            for name in self._state.keys() - self._attributes:
+                del self._state[name]
 
 
 class _Parameter:

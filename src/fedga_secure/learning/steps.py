@@ -14,25 +14,29 @@ _FP16_LOSS_SCALE = 2.0**10
 
 
 class GradientSteps:
+    """A new optimiser on the model's trainable parameters, at `lr_factor` times its rate."""
+
     def __init__(self, model: nn.Module, training: Training, lr_factor: float) -> None:
         model.zero_grad()
         self._training = training
         self._parameters = [p for p in model.parameters() if p.requires_grad]
         self._device = self._parameters[0].device.type
         self._optimizer = optimizer_for(training, self._parameters)
-        for group in self._optimizer.param_groups if training.schedule else ():
-            group["lr"] = group["lr"] * lr_factor
+        if training.schedule:
+            for group in self._optimizer.param_groups:
+                group["lr"] = group["lr"] * lr_factor
         self._anchors = {p: p.detach().clone() for p in self._parameters if training.proximal}
         self._scaler = torch.GradScaler(
             self._device, _FP16_LOSS_SCALE, enabled=training.mixed_precision == "fp16"
         )
 
     def precision(self) -> AbstractContextManager[object]:
-        """For the forward pass and the loss. The parameters keep their own precision."""
+        """Return the context for the forward pass and the loss. Parameters keep their precision."""
         half = self._training.mixed_precision
         return torch.autocast(self._device, _HALF_TYPES[half]) if half else nullcontext()
 
     def step(self, loss: Tensor) -> None:
+        """Compute the loss's gradient, and update the parameters."""
         self._scaler.scale(loss).backward()
         self._scaler.unscale_(self._optimizer)
         if self._training.proximal:

@@ -20,15 +20,17 @@ IGNORED = -100  # the class label that torch and Hugging Face leave out
 # Every candidate is scored at every site, and scikit-learn's input checks would take longer than a
 # small model's forward passes. Tests hold these to its results.
 def accuracy(predicted: Tensor, actual: Tensor) -> float:
+    """Return the share of labels that are right."""
     return float((predicted == actual).double().mean())
 
 
 def balanced_accuracy(predicted: Tensor, actual: Tensor) -> float:
+    """Return the mean of each class's recall."""
     return fmean(accuracy(predicted[actual == label], label) for label in actual.unique())
 
 
 def r2(predicted: Tensor, actual: Tensor) -> float:
-    """Undefined if the actual values are all the same."""
+    """Return the share of variance explained, or NaN if the actual values are all the same."""
     if (actual == actual[0]).all():
         return math.nan
     return float(1 - (predicted - actual).square().sum() / (actual - actual.mean(0)).square().sum())
@@ -36,21 +38,26 @@ def r2(predicted: Tensor, actual: Tensor) -> float:
 
 @dataclass(frozen=True)
 class Numbers:
+    """Regression: one output for each floating target."""
+
     name = "numbers"
 
     def check(self, target: Tensor) -> None:
+        """Raise DataError for a target that this task cannot have."""
         if not target.isfinite().all():
             raise DataError("some targets are NaN or infinite; leave them out, or pass loss=")
 
     def loss(self, output: Tensor, target: Tensor) -> Tensor:
+        """Return the default loss, as a mean over the batch."""
         return functional.mse_loss(output, target.reshape(output.shape).to(output.dtype))
 
     def decide(self, output: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        """A table's columns each have their own mean; sequences and images have one."""
+        """Return both in columns: a table's have their own means, sequences and images one."""
         shape = target.shape if target.ndim == 2 else (-1, 1)
         return output.reshape(shape), target.reshape(shape)
 
     def fitness(self, predicted: Sequence[Tensor], actual: Sequence[Tensor]) -> float:
+        """Return R2 over all batches."""
         ragged = len({part.shape[1] for part in actual}) > 1
         guess, truth = (
             torch.cat([part.flatten() if ragged else part for part in parts]).double()
@@ -61,6 +68,7 @@ class Numbers:
 
 class _Labels:
     def fitness(self, predicted: Sequence[Tensor], actual: Sequence[Tensor]) -> float:
+        """Return the accuracy over all batches."""
         return accuracy(torch.cat([*predicted]), torch.cat([*actual]))
 
 
@@ -72,6 +80,7 @@ class Flags(_Labels):
     name = "0/1 labels"
 
     def check(self, target: Tensor) -> None:
+        """Raise DataError for a target that this task cannot have."""
         if len(others := target[(target != 0) & (target != 1)]):
             raise DataError(
                 f"an integer target with one output must be 0 or 1, but one is {int(others[0])}. "
@@ -79,21 +88,26 @@ class Flags(_Labels):
             )
 
     def loss(self, output: Tensor, target: Tensor) -> Tensor:
+        """Return the default loss, as a mean over the batch."""
         flags = target.reshape(output.shape).to(output.dtype)
         return functional.binary_cross_entropy_with_logits(output, flags)
 
     def decide(self, output: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the predicted and the actual labels, as `fitness` takes them."""
         return output.flatten() > self.threshold, target.flatten() > 0.5
 
 
 @dataclass(frozen=True)
 class Classes(_Labels):
+    """One of `count` classes for each target, with their logits along `axis`."""
+
     count: int
     axis: int = -1
     ignored: int = IGNORED
     name = "class labels"
 
     def check(self, target: Tensor) -> None:
+        """Raise DataError for a target that this task cannot have."""
         labels = target.long()
         low, high = labels.aminmax()
         if int(low) >= 0 and int(high) < self.count:
@@ -105,6 +119,7 @@ class Classes(_Labels):
             )
 
     def loss(self, output: Tensor, target: Tensor, weights: Tensor | None = None) -> Tensor:
+        """Return the default loss, as a mean over the batch."""
         scores, labels = self._rows(output), target.flatten().long()
         if weights is not None:
             return functional.cross_entropy(scores, labels, weights.to(scores))
@@ -112,6 +127,7 @@ class Classes(_Labels):
         return functional.cross_entropy(scores, labels, reduction="sum") / counted
 
     def decide(self, output: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the predicted and the actual labels, as `fitness` takes them."""
         labels = target.flatten().long()
         counted = labels != self.ignored
         return self._rows(output).argmax(1)[counted], labels[counted]
@@ -124,7 +140,7 @@ Task = Numbers | Flags | Classes
 
 
 def readings(output: Any, target: Any) -> list[Task]:
-    """Every task that the types and shapes allow. The targets' values play no part."""
+    """Return every task that the types and shapes allow. The targets' values play no part."""
     if not (_is_real(output) and _is_real(target)):
         return []
     if _same_cells(output.shape, target.shape):
@@ -140,7 +156,7 @@ def readings(output: Any, target: Any) -> list[Task]:
 
 
 def of_loss(loss: Any, output: Any, target: Any) -> Task | None:
-    """The task that one of torch's own losses stands for. Any other loss may mean anything."""
+    """Return the task that one of torch's own losses stands for, and None for any other."""
     if not (_is_real(output) and _is_real(target)):
         return None
     kind = type(loss) if isinstance(loss, nn.Module) else loss
@@ -156,7 +172,10 @@ def of_loss(loss: Any, output: Any, target: Any) -> Task | None:
 
 
 def of_transformer(config: Any, logits: Any, target: Any) -> Task | None:
-    """Only for one label to a sample: a language model shifts its labels out of our sight."""
+    """Return a Hugging Face model's task if it has one label to a sample, or else None.
+
+    A language model shifts its labels out of our sight.
+    """
     found = readings(logits, target)
     if not found or logits.ndim != 2:
         return None

@@ -18,6 +18,8 @@ from fedga_secure.settings.training import Training
 
 @dataclass(frozen=True)
 class Trainer:
+    """The `Learner` for a dataset. `held_out` is for scoring, and `data` for training."""
+
     data: Samples
     held_out: Samples
     training: Training
@@ -26,26 +28,31 @@ class Trainer:
 
     @property
     def samples(self) -> int:
+        """The number of training samples."""
         return len(self.data)
 
     def train(self, model: nn.Module, round: int) -> float | None:
-        return self._fit(model, self._batches(), round)
+        """Train for one round, and return the mean loss."""
+        return self.fit(model, self.batches(), round)
 
     def first_step(self, model: nn.Module) -> None:
-        self._fit(model, islice(self._batches(), 1), round=1)
+        """Take a single step, as a dry run does."""
+        self.fit(model, islice(self.batches(), 1), round=1)
 
     def score(self, model: nn.Module) -> Score:
+        """Judge the model on the held-out samples."""
         return self.objective.score(model, self.held_out_batches())
 
     def held_out_batches(self) -> Iterator[tuple[int, Any]]:
-        """Without gradients a larger batch fits. Single samples may differ in size, so stay so."""
+        """Yield each batch with its size. Single samples may differ in size, so they stay apart."""
         size = self.training.batch_size
-        return self.held_out.in_order(8 * size if size > 1 else 1)
+        return self.held_out.in_order(8 * size if size > 1 else 1)  # no gradients, so more fit
 
-    def _fit(self, model: nn.Module, batches: Iterable[Any], round: int) -> float | None:
+    def fit(self, model: nn.Module, batches: Iterable[Any], round: int) -> float | None:
+        """Take one step on each batch with a new optimiser, and return the mean loss."""
         steps = GradientSteps(model, self.training, self.training.lr_factor(round, self.rounds))
         losses = []
-        with modes.training(model, modes.resting_layers(model)), torch.enable_grad():
+        with modes.training(model, modes.layers_kept_in_eval(model)), torch.enable_grad():
             for batch in batches:
                 with steps.precision():
                     loss = self.objective.step(model, batch).loss
@@ -53,7 +60,8 @@ class Trainer:
                 losses.append(loss.detach())
         return float(torch.stack(losses).float().mean()) if losses else None
 
-    def _batches(self) -> Iterator[Any]:
+    def batches(self) -> Iterator[Any]:
+        """Yield one round's batches: whole `epochs` if they are set, or else `local_steps`."""
         epochs, size = self.training.epochs, self.training.batch_size
         passes = (self.data.epoch(size, whole_batches=not epochs) for _ in count())
         if epochs:

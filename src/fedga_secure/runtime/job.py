@@ -1,5 +1,6 @@
 """A job: the model to train, each participant's learner, and how to test the result."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,15 +21,20 @@ from fedga_secure.learning.samples import Collate, Samples
 from fedga_secure.learning.trainer import Trainer
 from fedga_secure.protocol.site.journal import Journal
 from fedga_secure.settings.run import Settings
+from fedga_secure.settings.training import Training
 
 if TYPE_CHECKING:
     from fedga_secure.runtime.protection import Protection
 
 Sites = Sequence[Any] | Mapping[str, Any]
 
+log = logging.getLogger("fedga_secure")
+
 
 @dataclass(frozen=True)
 class Job:
+    """What a run works on, apart from its settings."""
+
     build: Callable[[], nn.Module]  # gives a new copy of the initial model
     learners: Mapping[str, Learner]
     test: Callable[[nn.Module], float] | None = None  # gives the headline figure
@@ -40,7 +46,7 @@ class Job:
     def protected(
         self, settings: Settings, model: nn.Module, journal: Journal, *, local: bool
     ) -> Self:
-        """The same job, under differential privacy if the settings ask for that."""
+        """Return the same job, under differential privacy if the settings ask for that."""
         if not settings.privacy:
             return self
         require("opacus", "privacy", "Differential privacy")
@@ -63,15 +69,15 @@ class Job:
         return None
 
     def learner(self, name: str) -> Learner:
-        """The one that the protocol may ask."""
+        """Return the learner that the protocol may ask: under privacy, the private one."""
         return (self.protection or self).learners[name]
 
     def for_testing(self, model: nn.Module) -> nn.Module:
-        """Test rows must leave no trace in a private model."""
+        """Return the model for test rows to meet. They must leave no trace in a private one."""
         return models.clone(model, share_frozen=True) if self.protection else model
 
     def starting_from(self, run: str | Path | None) -> Self:
-        """The same job, with an earlier run's model as its initial one."""
+        """Return the same job, with the model in an earlier run's folder as its initial one."""
         if run is None:
             return self
 
@@ -82,7 +88,7 @@ class Job:
 
         return replace(self, build=trained, earlier=Path(run))
 
-    def rehearse(self, model: nn.Module, *, saving: bool = True) -> None:
+    def check(self, model: nn.Module, *, saving: bool = True) -> None:
         """Try the model on the data, changing neither, and raise with every problem found.
 
         A user's own learner or test function is not called, as that may have effects.
@@ -100,22 +106,25 @@ class Job:
             cause = next(iter(failures.values()), None)
             raise DataError(bullets("the run cannot start", problems)) from cause
 
+    rehearse = check  # its former name
+
     def measure(self, model: nn.Module) -> dict[str, float]:
-        """The test's numbers by name, the headline first. Leaves the model's modes as they are."""
+        """Return the test's numbers by name, the headline first. The model's modes are kept."""
         if not self.test:
             return {}
-        return (self.test if isinstance(self.test, _Test) else _Test(self.test)).measure(model)
+        test = self.test if isinstance(self.test, _Test) else _Test(self.test)
+        return test.measure(model)
 
     def metrics(self, model: nn.Module) -> dict[str, float]:
-        """The figures of the final model, which may be more than each round's."""
+        """Return the figures of the final model, which may be more than each round's."""
         return self.measure(model)
 
     def files(self) -> dict[str, str]:
-        """What must be stored beside the model to use it."""
+        """Return what must be stored beside the model to use it, by file name."""
         return {}
 
     def alone(self, name: str) -> "Job":
-        """The job as one participant would do it by itself."""
+        """Return the job as one site would do it by itself."""
         return Job(self.build, {name: self.learners[name]}, self.test)
 
 
@@ -158,7 +167,9 @@ def from_datasets(
     metric: Metric | None = None,
     collate_fn: Collate | None = None,
 ) -> Job:
-    named, training, objective = _named(sites, "sites"), settings.training, Objective(loss, metric)
+    """Return the job for sites that are datasets or learners. See `fedga.train` for the rest."""
+    named = _named(sites, "sites")
+    training, objective = settings.training, Objective(loss, metric)
     held = _named(validation, "validation") if validation is not None else None
     if held is not None and held.keys() != named.keys():
         raise ConfigError("validation needs one dataset for each site, under the same names")
@@ -186,4 +197,22 @@ def from_datasets(
     if test is not None and not callable(test):
         rows = Samples(test, collate_fn)
         test = trainer(rows, rows)
+    arguments = {"validation": validation, "loss": loss, "metric": metric, "collate_fn": collate_fn}
+    _warn_of_unused_settings(learners, training, arguments)
     return Job(build, learners, None if test is None else _Test(test))
+
+
+def _warn_of_unused_settings(
+    learners: Mapping[str, Learner], training: Training, arguments: Mapping[str, Any]
+) -> None:
+    """They cannot be refused: all parties must state the same, and other sites may need them."""
+    own = [name for name, learner in learners.items() if not isinstance(learner, Trainer)]
+    changed = training.model_dump(exclude_defaults=True, exclude={"local"})
+    unused = [f"training.{name}" for name in changed]
+    unused += [name for name, value in arguments.items() if value is not None]
+    if own and unused:
+        log.warning(
+            "A Learner trains and scores in its own way, so these have no effect at %s: %s.",
+            _listed(own),
+            ", ".join(unused),
+        )

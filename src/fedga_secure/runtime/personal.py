@@ -36,7 +36,10 @@ class Personalised(Mapping[str, nn.Module]):
 
 
 def mean(sites: Sequence[Values], samples: Sequence[int]) -> Values:
-    """Where all sites have the same value, or it is a whole number, the first site's."""
+    """Return the sites' mean, weighted by their public sample counts.
+
+    Where all sites have the same value, or it is a whole number, it is the first site's.
+    """
     shares = [count / sum(samples) for count in samples]
 
     def of(tensors: list[Tensor]) -> Tensor:
@@ -53,12 +56,14 @@ def mean(sites: Sequence[Values], samples: Sequence[int]) -> Values:
 
 
 def store(sites: Mapping[str, Values], folder: Path) -> None:
+    """Write every site's local tensors into a run's folder, if there are any."""
     named = {f"{site}/{name}": t for site, values in sites.items() for name, t in values.items()}
     if named:
         models.write_tensors(named, folder / LOCAL)
 
 
 def stored(folder: Path | None, sites: Sequence[str]) -> dict[str, Values]:
+    """Return these sites' local tensors from an earlier run's folder, if it has any."""
     if not (folder and (folder / LOCAL).exists()):
         return {}
     named = models.read_tensors(folder / LOCAL).items()

@@ -28,8 +28,11 @@ log = logging.getLogger("fedga_secure")
 
 
 class Protection:
-    """`earlier` is the folder of the run that this one starts from. Sites that are `local` share
-    one journal, in which each has an account."""
+    """The private learners of a job, by site. Raises ConfigError if they cannot be made.
+
+    `earlier` is the folder of the run that this one starts from, whose charges are taken on. Sites
+    that are `local` share one journal, in which each has an account.
+    """
 
     def __init__(
         self,
@@ -44,24 +47,28 @@ class Protection:
         assert settings.privacy
         if faults := [*checks.faults(model), *_faults(learners, settings, earlier)]:
             raise ConfigError(bullets("this run cannot be made private", faults, 10))
-        inherited, self.learners = _charges_of(earlier), dict[str, PrivateLearner]()
+        self.learners: dict[str, PrivateLearner] = {}
+        inherited = _charges_of(earlier)
         known = [list(charges) for charges in journal.charges.values()] if local else []
         sites = len(learners)
         if not local and isinstance(settings, Config):
             sites = len(settings.roster.participants)
         for name, learner in learners.items():
-            account = name if local else settings.privacy.cohort
-            budget = Budget(settings.privacy, _head_count(learner), journal, account)
+            account = _new_account(name, len(known)) if local else settings.privacy.cohort
+            # A local run's accounts are taken from one site to another, and rows cannot be.
+            division = learner.division if isinstance(learner, Protectable) and not local else ""
+            budget = Budget(settings.privacy, _head_count(learner), journal, account, division)
             budget.inherit(known)
             budget.inherit(inherited)
-            self.learners[name] = private = _private(learner, settings, budget)
+            private = _private(learner, settings, budget)
             private.presence = (settings.per_round or sites) / sites
-            private.rehearse(model)
+            private.dry_run(model)
+            self.learners[name] = private
             if not local:
                 _warn_of_earlier_runs(budget, journal.charges.keys() - {account})
 
     def check_budgets(self) -> None:
-        """For a new run. One that is resumed may have only its delivery left."""
+        """Refuse a new run if a site has nothing left. A resumed one may only need delivering."""
         for name, learner in self.learners.items():
             if learner.is_exhausted:
                 raise BudgetError(
@@ -71,6 +78,7 @@ class Protection:
                 )
 
     def receipt(self) -> Receipt:
+        """Return what every site has spent, to be stored beside the model."""
         return Receipt(sites={name: each.spending() for name, each in self.learners.items()})
 
     def conclude(self, sums: Sequence[Sums]) -> Results | None:
@@ -78,6 +86,15 @@ class Protection:
         tables = (each for each in self.learners.values() if isinstance(each, PrivateRowLearner))
         found = [each.conclude(sums[0]) for each in tables if sums and each.is_prepared]
         return found[0] if found else None
+
+
+def _new_account(site: str, accounts: int) -> str:
+    """Name an account that a local run's journal of so many accounts does not have yet.
+
+    Another seed, or an edited file, moves people between the sites. So whenever a local run starts
+    again, each site opens a new account, and takes on the costliest of all the earlier ones.
+    """
+    return f"{site}\n{accounts}" if accounts else site  # no site's name has a line break
 
 
 def _faults(

@@ -8,12 +8,26 @@ from fedga_secure.records import Section
 
 
 class Privacy(Section):
-    epsilon: float = Field(ge=0.05, le=1000)  # over all runs that share a budget
-    delta: float | None = Field(None, ge=1e-15, le=0.01)  # left out, well under 1 / people
-    clip: float | None = Field(None, gt=0)  # the length of one person's gradient
-    ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)  # public, by column
-    # A site has one budget for each. It is the site's own business, and no term of the run.
-    cohort: str = Field("", max_length=64, exclude=True)
+    """Differential privacy for each person, in all that a site sends. See docs/privacy.md.
+
+    Args:
+        epsilon: Each site's limit, over all runs that share its budget. Lower is more private.
+        delta: The chance that the bound fails. Left out, it is well under 1 / people.
+        clip: The length to which one person's gradient is cut. Left out, it suits the model.
+        ranges: Public (low, high) bounds of a table's columns by name, or "*" for all others.
+            A column that has them costs no budget to scale.
+        cohort: Names the budget, of which a site has one for each group of people. It is the
+            only setting that may differ between sites.
+
+    Example:
+        fedga.train(model, sites, privacy=fedga.Privacy(epsilon=3))
+    """
+
+    epsilon: float = Field(ge=0.05, le=1000)
+    delta: float | None = Field(None, ge=1e-15, le=0.01)
+    clip: float | None = Field(None, gt=0)
+    ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    cohort: str = Field("", max_length=64, exclude=True)  # no term of the run
 
     @model_validator(mode="after")
     def _ranges_rise(self) -> Self:

@@ -21,12 +21,34 @@ _NAMES = {"optimizer": ("adam", "adamw", "sgd"), "schedule": tuple(_SCHEDULES)}
 
 
 class Training(Section):
-    """A participant's local training in one round. The optimiser starts afresh each round."""
+    """How each site trains in one round. The optimiser starts afresh in every round.
+
+    The built-in table model, and `Privacy`, choose their own values for some that are left out.
+
+    Args:
+        optimizer: "adam", "adamw", "sgd", or a function from the parameters to an optimiser.
+        lr: The learning rate.
+        momentum: SGD's momentum.
+        eps: What Adam adds to its denominator.
+        weight_decay: The penalty on the weights' size.
+        batch_size: The samples in one step.
+        local_steps: The steps in one round.
+        epochs: Whole passes over the data in one round, in place of `local_steps`.
+        holdout: The share of a site's samples on which it scores the candidates.
+        schedule: "cosine", "linear", or a function from the round to a factor on `lr`.
+        proximal: FedProx's mu, which pulls towards the model that the round began with.
+        max_grad_norm: The length to which each step's gradient is clipped.
+        mixed_precision: "bf16" or "fp16", for the forward pass.
+        local: Patterns for the tensors, layers or classes of layer that a site never uploads.
+
+    Example:
+        fedga.train(model, sites, training=fedga.Training(optimizer="sgd", lr=0.1, epochs=1))
+    """
 
     optimizer: str | Function = "adam"
     lr: float = Field(0.001, gt=0)
     momentum: float = Field(0.0, ge=0, lt=1)
-    eps: float = Field(1e-8, gt=0)  # Adam's
+    eps: float = Field(1e-8, gt=0)
     weight_decay: float = Field(0.0, ge=0)
     batch_size: int = Field(32, ge=1)
     local_steps: int = Field(20, ge=0)
@@ -36,7 +58,7 @@ class Training(Section):
     proximal: float | None = Field(None, ge=0)
     max_grad_norm: float | None = Field(None, gt=0)
     mixed_precision: Literal["bf16", "fp16"] | None = None
-    local: tuple[str, ...] | None = None  # patterns for what each site keeps to itself
+    local: tuple[str, ...] | None = None
 
     @field_validator("local", mode="before")
     @classmethod
@@ -52,7 +74,7 @@ class Training(Section):
         return value
 
     def lr_factor(self, round: int, rounds: int | None) -> float:
-        """What the schedule multiplies the learning rate by.
+        """Return what the schedule multiplies the learning rate by in this round.
 
         A round that makes up for one that trained nothing counts as the last.
         """

@@ -1,4 +1,4 @@
-"""What the guarantee cannot cover is refused before round 1, each with the way out."""
+"""What the guarantee cannot cover is refused before round 1, each with its cure."""
 
 from collections.abc import Iterator
 
@@ -11,16 +11,17 @@ from fedga_secure.errors import ConfigError, describe
 from fedga_secure.learning import modes
 from fedga_secure.learning.generators import devices_of, seeded
 from fedga_secure.learning.objective import Objective
-from fedga_secure.learning.private import isolation
+from fedga_secure.learning.private import isolation, losses
 from fedga_secure.learning.private.gradients import PerSample, Source
 
 
 def faults(model: nn.Module) -> Iterator[str]:
-    resting = modes.resting_layers(model)
+    """Yield what makes this model unfit for DP-SGD, as far as its layers show it."""
+    kept_in_eval = modes.layers_kept_in_eval(model)
     for name, layer in model.named_modules():
         where = f"{name or 'the model'} ({type(layer).__name__})"
         is_tracking = getattr(layer, "track_running_stats", False)
-        if (is_tracking or isinstance(layer, _BatchNorm)) and layer not in resting:
+        if (is_tracking or isinstance(layer, _BatchNorm)) and layer not in kept_in_eval:
             yield (
                 f"{where} works with statistics of whole batches. Use GroupNorm or LayerNorm, "
                 "which opacus.validators.ModuleValidator.fix(model) puts in its place, or freeze it"
@@ -32,10 +33,13 @@ def faults(model: nn.Module) -> Iterator[str]:
         yield f"clipping is not exact in {coarse.pop()}; keep the trained weights in float32"
 
 
-def try_out(model: nn.Module, objective: Objective, source: Source) -> bool:
-    """Whether the model runs under vmap. Raises if it cannot be trained sample by sample."""
+def try_out(model: nn.Module, objective: Objective, source: Source, rows: int = 1) -> bool:
+    """Try a copy of the model on the first of the source's `rows`, and return whether vmap works.
+
+    Raises ConfigError if the model or the loss cannot be trained sample by sample.
+    """
     stand_in = isolation.stand_in(model)
-    training = modes.training(stand_in, modes.resting_layers(stand_in))
+    training = modes.training(stand_in, modes.layers_kept_in_eval(stand_in))
     with seeded(0, devices_of(model)), training, torch.enable_grad():
         try:
             objective.step(stand_in, source.alone(0))
@@ -51,6 +55,8 @@ def try_out(model: nn.Module, objective: Objective, source: Source) -> bool:
                 f"the forward pass changes {changed!r}, which privacy would have to undo after "
                 "every sample; make it a parameter that gradients train, or keep it fixed"
             )
+        if objective.loss is not None:
+            losses.check(stand_in, objective, source, rows)
         try:
             gradients.together(np.array([0, 0]))
         except Exception:

@@ -32,16 +32,18 @@ log = logging.getLogger("fedga_secure")
 
 @dataclass(frozen=True)
 class Source:
+    """Where a private site's samples come from."""
+
     load: Callable[[Indices], Any]  # a batch of these rows
     is_rowwise: bool  # no row's part of a batch depends on the others, or on chance
 
     def alone(self, row: int) -> Any:
-        """Random augmentation gets a seed of its own, whoever else was drawn."""
+        """Return a batch of one. Random augmentation gets its own seed, whoever else was drawn."""
         with seeded(secrets.randbits(63)):
             return batches.mapped(lambda tensor: tensor, self.load(np.array([row])))
 
     def stacked(self, rows: Indices) -> Any:
-        """Batches of one, along a new first axis."""
+        """Return batches of one, along a new first axis."""
         if self.is_rowwise:
             whole = self.load(rows)
         else:
@@ -61,17 +63,21 @@ class PerSample(nn.Module):
         self.model, self._objective, self._source = stand_in, objective, source
         named = model.named_parameters("model")
         self._weights = {name: each.detach() for name, each in named if each.requires_grad}
-        self._devices, self._has_warned = devices_of(model), False
+        self._devices = devices_of(model)
+        self._has_warned = False
 
     def forward(self, batch: Any) -> Tensor:
+        """Return the loss on a batch."""
         return self._objective.step(self.model, batch).loss.sum()
 
     def of(self, rows: Indices, most: int, vectorised: bool) -> Iterator[Gradients]:
-        """In chunks. A row that raises or gives a NaN is passed over, as either would tell of it.
+        """Yield these rows' gradients, in chunks of at `most` so many.
 
-        Dropout drops the same for all, or one person's presence would shift the others' masks.
+        A row that raises or gives a NaN is passed over, as either would tell of it. Dropout drops
+        the same for all, or one person's presence would shift the others' masks.
         """
-        seed, compute = secrets.randbits(63), self.together if vectorised else self.alone
+        seed = secrets.randbits(63)
+        compute = self.together if vectorised else self.alone
         values = sum(weight.numel() for weight in self._weights.values())
         size = max(1, min(most, _VALUES_AT_ONCE // values)) if vectorised else 1
         waiting = [rows[start : start + size] for start in range(0, len(rows), size)]
@@ -91,11 +97,13 @@ class PerSample(nn.Module):
                 yield gradients
 
     def together(self, rows: Indices) -> Gradients:
+        """Return the rows' gradients, computed at once under vmap."""
         weights = {name: each.clone() for name, each in self._weights.items()}
         each = vmap(grad(self._loss), (None, 0), randomness="same")
         return list(each(weights, self._source.stacked(rows)).values())
 
     def alone(self, rows: Indices) -> Gradients:
+        """Return the gradient of the one row in `rows`, by plain autograd."""
         weights = {name: each.clone().requires_grad_() for name, each in self._weights.items()}
         loss = self._loss(weights, self._source.alone(*rows))
         found = torch.autograd.grad(loss, [*weights.values()], materialize_grads=True)

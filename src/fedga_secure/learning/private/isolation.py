@@ -12,7 +12,7 @@ _OWN = {*vars(nn.Module())} - {"_parameters", "_buffers"}  # what every module h
 
 
 def stand_in(model: nn.Module) -> nn.Module:
-    """For the data to meet, in place of the model that is uploaded or stored."""
+    """Return a copy for the data to meet, in place of the model that is uploaded or stored."""
     return models.clone(model, share_frozen=True)
 
 

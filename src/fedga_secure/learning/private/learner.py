@@ -21,7 +21,11 @@ _USELESS = 0.02  # of what a round would get from a whole budget
 
 
 class PrivateLearner:
-    """Trains by DP-SGD, and scores nothing."""
+    """A learner that trains by DP-SGD, and scores nothing.
+
+    `samples` is the public count, from which the sampling rate follows. Call `dry_run` once before
+    the first round.
+    """
 
     is_private = True
     presence = 1.0  # the share of rounds in which it can expect to be asked
@@ -45,22 +49,27 @@ class PrivateLearner:
 
     @property
     def is_exhausted(self) -> bool:
+        """Whether too little budget is left for a round to be of use."""
         return self.budget.left < _USELESS * self.budget.limit / self._rounds
 
-    def rehearse(self, model: nn.Module) -> None:
-        """On a copy of the model, which is thrown away."""
-        self._vectorised = checks.try_out(model, self._objective, self._source)
+    def dry_run(self, model: nn.Module) -> None:
+        """Raise ConfigError if this model cannot be trained privately. Nothing is spent."""
+        mechanism.check_opacus()
+        self._vectorised = checks.try_out(model, self._objective, self._source, len(self._people))
 
     def train(self, model: nn.Module, round: int) -> None:
-        """What is left is spread over the rounds to come, so a repeated round adds noise."""
+        """Pay for one round, and then train it.
+
+        What is left is spread over the rounds to come, so a repeated round makes them noisier.
+        """
         training = self._training
         size = min(training.batch_size, self.samples)
         rate = size / self.samples
         steps = math.ceil(training.epochs / rate) if training.epochs else training.local_steps
         if self.is_exhausted:
             raise self.budget.exhausted()
-        amount = self.budget.left / max(1, math.ceil((self._rounds - round + 1) * self.presence))
-        noise = self.budget.spend("training", amount, rate, steps)
+        turns_left = max(1, math.ceil((self._rounds - round + 1) * self.presence))
+        noise = self.budget.spend("training", self.budget.left / turns_left, rate, steps)
 
         weights = trained_parameters(model)
         optimizer = GradientSteps(model, training, training.lr_factor(round, self._rounds))
@@ -74,14 +83,14 @@ class PrivateLearner:
             optimizer.step(torch.stack(parts).sum() / size)
 
     def score(self, model: nn.Module) -> Score:
-        """All candidates tie, so the pick is the first."""
+        """Return the same score for every model, so that the first candidate is picked."""
         return Score(0.0, math.nan)
 
     def spending(self) -> Spending:
+        """Return what this site has spent, in the form that may be published."""
         budget = self.budget
-        return Spending(
-            epsilon=budget.spent, delta=budget.delta, unit=self.unit, charges=budget.charges
-        )
+        charges = [charge.public() for charge in budget.charges]
+        return Spending(epsilon=budget.spent, delta=budget.delta, unit=self.unit, charges=charges)
 
 
 @runtime_checkable
@@ -92,9 +101,14 @@ class Protectable(Protocol):
     def head_count(self) -> int:
         """The public number of its people, those who are set aside for testing included."""
 
+    @property
+    def division(self) -> str:
+        """A digest of its training rows and of its test rows, which stays at the site."""
+
     def protected(self, settings: Settings, budget: Budget) -> PrivateLearner:
         """Return the learner that trains on this data, and pays from `budget`."""
 
 
 def trained_parameters(model: nn.Module) -> list[nn.Parameter]:
+    """Return the parameters that are not frozen."""
     return [each for each in model.parameters() if each.requires_grad]

@@ -1,7 +1,10 @@
+import logging
+import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from support import flat
@@ -11,7 +14,7 @@ from trials import X, datasets, job, run
 
 import fedga_secure as fedga
 from fedga_secure.learning.generators import seeded
-from fedga_secure.learning.workbench import Workbench
+from fedga_secure.learning.runner import LearnerRunner
 
 
 class Doing:
@@ -27,8 +30,8 @@ class Doing:
         return float(torch.rand(())), 1
 
 
-def bench(action, model=None):
-    return Workbench("a", 0, Doing(action), nn.Linear(6, 2) if model is None else model)
+def runner_for(action, model=None):
+    return LearnerRunner("a", 0, Doing(action), nn.Linear(6, 2) if model is None else model)
 
 
 def backbone(**norm):
@@ -55,11 +58,11 @@ def norm_singled_out():
 )
 def test_what_is_frozen_stays_frozen(layers, norm_moves, drops_out):
     model, seen = nn.Sequential(layers, nn.Linear(6, 2)), []
-    workbench = Workbench("a", 0, job(model, datasets(x=X + 3)).learners["site-1"], model)
+    runner = LearnerRunner("a", 0, job(model, datasets(x=X + 3)).learners["site-1"], model)
     given = [layer.training for layer in model.modules()]
-    workbench.score()
+    runner.score()
     layers[2].register_forward_hook(lambda layer, *_: seen.append(layer.training))
-    workbench.train(1)
+    runner.train(1)
     assert bool(layers[1].running_mean.any()) == norm_moves
     assert set(seen) == {drops_out}
     assert [layer.training for layer in model.modules()] == given
@@ -82,7 +85,7 @@ def test_hooks_and_freezing_do_not_reach_the_next_site():
     model, own = nn.Linear(6, 2), []
     model.register_forward_hook(lambda *_: own.append(1))
     for round in (1, 2):
-        bench(meddle, model).train(round)
+        runner_for(meddle, model).train(round)
     model(torch.ones(1, 6)).sum().backward()
     assert model.weight.grad.all()
     assert model.bias.grad.all()
@@ -95,7 +98,7 @@ def test_replaced_tensors_land_in_the_originals():
 
     model = nn.BatchNorm1d(2)
     weight, mean = model.weight, model.running_mean
-    bench(replace, model).train(1)
+    runner_for(replace, model).train(1)
     assert model.weight is weight
     assert (weight.tolist(), mean.tolist()) == ([3, 3], [1, 1])
 
@@ -104,7 +107,7 @@ def test_a_changed_structure_is_named_and_undone():
     model = nn.Linear(6, 2)
     before = model(X[0])
     with pytest.raises(fedga.FedGAError, match="'weight'"):
-        bench(lambda model: prune.l1_unstructured(model, "weight", 0.5), model).train(1)
+        runner_for(lambda model: prune.l1_unstructured(model, "weight", 0.5), model).train(1)
     assert torch.equal(model(X[0]), before)
 
 
@@ -112,7 +115,7 @@ def test_a_changed_structure_is_named_and_undone():
     ("given", "passed"), [(None, None), (2, 2), (torch.ones(1), 1), ("a", None)]
 )
 def test_the_training_loss_is_passed_on(given, passed):
-    assert bench(lambda model: given).train(1) == passed
+    assert runner_for(lambda model: given).train(1) == passed
 
 
 def test_threads_draw_the_same_numbers_as_alone_and_leave_the_generator():
@@ -121,14 +124,40 @@ def test_threads_draw_the_same_numbers_as_alone_and_leave_the_generator():
         time.sleep(0.01)
         return first + torch.rand(())
 
-    benches = [bench(draw) for _ in range(4)]
+    runners = [runner_for(draw) for _ in range(4)]
     state = torch.get_rng_state()
-    alone = [(each.train(round), each.score()) for round, each in enumerate(benches)]
+    alone = [(each.train(round), each.score()) for round, each in enumerate(runners)]
     with ThreadPoolExecutor(4) as pool:
-        together = pool.map(lambda r: (benches[r].train(r), benches[r].score()), range(4))
+        together = pool.map(lambda r: (runners[r].train(r), runners[r].score()), range(4))
         assert list(together) == alone
     assert len({loss for loss, _ in alone}) == 4
     assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize("draw", [random.random, np.random.random])
+def test_pythons_and_numpys_generators_are_seeded_and_put_back(draw):
+    def begin(seed):
+        random.seed(seed)
+        np.random.seed(seed)
+
+    begin(1)
+    undisturbed = draw()
+    runner = runner_for(lambda model: draw())
+    begin(1)
+    first = runner.train(1)
+    assert draw() == undisturbed
+    begin(2)
+    assert runner.train(1) == first != runner.train(2)
+
+
+def test_a_learner_is_told_of_the_settings_that_pass_it_by(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("fedga_secure"), "propagate", True)
+    model, sites = nn.Linear(6, 2), [datasets()[0], Doing(None)]
+    job(model, sites, training=fedga.Training(local="bias"))
+    job(model, training=fedga.Training(lr=0.5))
+    assert not caplog.text
+    job(model, sites, training=fedga.Training(lr=0.5, proximal=1), loss=nn.MSELoss())
+    assert "no effect at site-2: training.lr, training.proximal, loss." in caplog.text
 
 
 def test_concurrent_runs_are_reproducible():
