@@ -76,6 +76,11 @@ class RowLearner:
         design = self._stored.model_copy() if self._stored else self._design
         return type(self)(self.name, self._rows, self.test, self._config, design)
 
+    def alone(self) -> Self:
+        """Return the site for a run by itself, in which it has nobody to withhold anything from."""
+        config = self._config.changed(min_people=1)
+        return type(self)(self.name, self._rows, self.test, config, self._design.model_copy())
+
     def tally(self, pooled: Sequence[Sums]) -> Tally | None:
         return None if self._stored else self._census.tally(pooled)
 
