@@ -16,7 +16,7 @@ key = fedga.generate_key("ckks")  # the participants hold this
 server_key = key.server_key()  # the server holds this, and can decrypt nothing with it
 
 rounds = 10
-for round in range(1, rounds + 1):
+for _ in range(rounds):
     sent = []
     for x in inputs:
         local = copy.deepcopy(shared)
@@ -30,7 +30,9 @@ for round in range(1, rounds + 1):
     uploads = [fedga.EncryptedModel.from_bytes(data) for data in sent]
     (mean,) = server_key.mix(uploads, [[1 / 3, 1 / 3, 1 / 3]])
 
-    # Exact while the model stays with the key's holders; with release noise when it may leave.
-    key.decrypt(mean, into=shared, exact=round < rounds, rounds=rounds)
+    key.decrypt(mean, into=shared, exact=True)  # it stays with the key's holders
 
-print(f"largest error in the weights: {(shared.weight - truth.T).abs().max():.5f}")
+# The model that may leave gets release noise, and has never held an exact value.
+released = nn.Linear(8, 1)
+key.decrypt(mean, into=released, rounds=rounds)
+print(f"largest error in the weights: {(released.weight - truth.T).abs().max():.5f}")

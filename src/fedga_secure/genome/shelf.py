@@ -3,7 +3,8 @@
 from fedga_secure.genome import snapshots
 from fedga_secure.genome.snapshots import chunks as chunks
 
-Copy, Between = snapshots.Snapshot, snapshots.Interpolated
+Copy = snapshots.Snapshot
+Between = snapshots.Interpolated
 
 
 class Shelf(snapshots.SnapshotStore):
