@@ -112,6 +112,21 @@ def test_a_models_file_has_the_permissions_that_the_umask_gives(umask, mode):
     assert Path("model.safetensors").stat().st_mode & 0o777 == mode
 
 
+@pytest.mark.xfail(strict=True, reason="the local driver does not make this call yet")
+def test_a_run_is_not_resumed_with_another_frozen_part():
+    def build():
+        return nn.Sequential(nn.Linear(6, 8).requires_grad_(False), nn.Linear(8, 2))
+
+    def stop(record):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(model := build(), out="run", on_round=stop)
+    with pytest.raises(fedga.FedGAError, match="frozen"):
+        run(build(), out="run", resume=True)
+    assert run(model, out="run", resume=True).summary.final_round
+
+
 def test_a_dry_run_changes_nothing():
     model = nn.Sequential(nn.BatchNorm1d(6), nn.Dropout().eval(), nn.Linear(6, 2))
     made, before, state = job(model), copy.deepcopy(model.state_dict()), torch.get_rng_state()

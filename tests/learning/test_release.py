@@ -1,9 +1,11 @@
 """Nothing that was computed from an exact decryption is in a model that leaves a run."""
 
 import copy
+from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 
@@ -93,3 +95,33 @@ def test_local_tensors_that_training_changed_get_noise_of_their_own():
     assert values["variance"].min() >= 0 < values["variance"].max()
     assert (values["mask"].tolist(), values["count"].item()) == ([0, -torch.inf], 3)
     assert release.blurred(trained, initial, 0)["copy"] is trained["copy"]
+
+
+class Looking:
+    """Trains nothing, so what it copies is an exact decryption. It notes each one."""
+
+    samples = 10
+
+    def __init__(self):
+        self.seen = []
+
+    def train(self, model, round):
+        self.score(model)
+
+    def score(self, model):
+        model(torch.ones(40))
+        self.seen += [layer.weight.detach().clone() for layer in model]
+        return fedga.Score(1 / len(self.seen), 0)
+
+
+@pytest.mark.xfail(strict=True, reason="the local driver does not make this call yet")
+@pytest.mark.parametrize("local", [None, "0.shared"])
+def test_no_tensor_that_a_run_returns_or_stores_is_an_exact_decryption(local):
+    model, site = nn.Sequential(Copying(), WRAPPERS["pruned"](nn.Linear(40, 40))), Looking()
+    training = fedga.Training(local=local)
+    result = fedga.train(model, [site] * 3, rounds=2, training=training, out="run")
+    tensors = [t for path in Path("run").glob("*.safetensors") for t in load_file(path).values()]
+    for each in (result.model, *result.picks.values()):
+        tensors += [*each.parameters(), *each.buffers(), each[0].plain, each[1].weight]
+    for tensor in (t for t in tensors if t is not None and t.shape == (40, 40)):
+        assert all(((tensor == exact) & (exact != 0)).sum() < 100 for exact in site.seen)
