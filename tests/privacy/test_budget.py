@@ -113,6 +113,16 @@ def test_after_a_restart_on_the_same_rows_they_are_not():
     assert len(after.charges) == 3
 
 
+def test_having_a_cheaper_accounts_charges_does_not_excuse_the_costliest():
+    earlier, heir = (Budget(PRIVACY, 1000, Journal(), "") for _ in range(2))
+    earlier.spend("training", 0.2 * earlier.limit)
+    at_first = earlier.charges
+    heir.inherit([at_first])
+    earlier.spend("training", 0.5 * earlier.limit)
+    heir.inherit([at_first, earlier.charges])
+    assert heir.charges == earlier.charges
+
+
 def test_two_processes_cannot_both_spend_what_is_left():
     class Shared(Journal):
         def note_charge(self, account, charge):

@@ -116,14 +116,18 @@ class Budget:
     def inherit(self, accounts: Iterable[Sequence[Charge]]) -> None:
         """Take on the costliest of these accounts, since its people may have been in any.
 
-        Nothing is added if this account already has all the charges of one of them.
+        Charges that this account has already are not added again.
         """
+        priced = [(self.price(charges), charges) for charges in accounts]
+        highest = max((price for price, _ in priced), default=0.0)
         own = Counter(charge.public() for charge in self.charges)
-        theirs = [Counter(charge.public() for charge in charges) for charges in accounts if charges]
-        missing = [list((charges - own).elements()) for charges in theirs]
-        if missing and all(missing):
-            for charge in max(missing, key=self.price):
-                self._ledger.note_charge(self._account, charge)
+        missing = [
+            list((Counter(charge.public() for charge in charges) - own).elements())
+            for price, charges in priced
+            if math.isclose(price, highest)
+        ]
+        for charge in min(missing, key=len, default=[]):
+            self._ledger.note_charge(self._account, charge)
 
     def exhausted(self) -> BudgetError:
         """Return the error to raise when too little is left."""

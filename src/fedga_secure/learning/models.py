@@ -39,6 +39,7 @@ class Perceptron(nn.Sequential):
         super().__init__(*layers[:-1])
 
     def forward(self, input: Tensor) -> Any:
+        """Return the outputs for a batch of any shape."""
         return super().forward(input.flatten(1))  # type: ignore[no-untyped-call]
 
 

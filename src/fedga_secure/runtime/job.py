@@ -115,10 +115,6 @@ class Job:
         test = self.test if isinstance(self.test, _Test) else _Test(self.test)
         return test.measure(model)
 
-    def metrics(self, model: nn.Module) -> dict[str, float]:
-        """Return the figures of the final model, which may be more than each round's."""
-        return self.measure(model)
-
     def files(self) -> dict[str, str]:
         """Return what must be stored beside the model to use it, by file name."""
         return {}
