@@ -17,8 +17,8 @@ from support import cli, ok, write_csv
 
 from fedga_secure.config.data import Data, Spelling
 from fedga_secure.config.file import Config
-from fedga_secure.data import cells, limits, sources
-from fedga_secure.data.readers import read_table
+from fedga_secure.data import cells, sources
+from fedga_secure.data.readers import limits, read_table
 from fedga_secure.errors import DataError
 
 COUNT = 120

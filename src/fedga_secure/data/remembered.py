@@ -12,6 +12,8 @@ FILE = "spelling.json"
 
 
 class Declared(Record):
+    """The settings of `Spelling` that say what cells mean, as they are stored."""
+
     version: Literal[1] = 1
     header: tuple[str, ...]
     missing: tuple[str, ...]
@@ -19,6 +21,7 @@ class Declared(Record):
 
 
 def remember(run: Path, spelling: Spelling) -> None:
+    """Store the header, the missing codes and the recoding in a run's folder, if there are any."""
     if spelling.header or spelling.missing or spelling.recode:
         declared = Declared(
             header=spelling.header, missing=spelling.missing, recode=spelling.recode
@@ -27,7 +30,7 @@ def remember(run: Path, spelling: Spelling) -> None:
 
 
 def recall(run: Path, given: dict[str, Any]) -> dict[str, Any]:
-    """Settings of `Spelling`: the run's, with those `given` on top."""
+    """Return the settings of `Spelling` that a run stored, with those `given` on top."""
     if not (path := run / FILE).exists():
         return given
     declared = parse(Declared, read_file(path, "the spelling"), str(path))

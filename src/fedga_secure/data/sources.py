@@ -1,224 +1,201 @@
-"""From a config's data section to each site's rows and a test set."""
+"""From a config's data section to each site's rows: read, propose a schema, check, and divide."""
 
-import zlib
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from fedga_secure.arrays import Indices
 from fedga_secure.config.data import Data, Schema
 from fedga_secure.config.file import Config
-from fedga_secure.data import arrays, people, schema
-from fedga_secure.data.encoder import Encoder
+from fedga_secure.data import cells, partition
+from fedga_secure.data.arrays import Arrays, holds_arrays, read_arrays
+from fedga_secure.data.checking import privacy, samples
+from fedga_secure.data.checking.encoder import Encoder
+from fedga_secure.data.guessing import listing, people
+from fedga_secure.data.guessing.schema import Source, propose, propose_for_arrays
+from fedga_secure.data.guessing.target import with_positive
+from fedga_secure.data.partition import random_for as random_for
+from fedga_secure.data.partition import site_names as site_names
 from fedga_secure.data.readers import read_table
 from fedga_secure.data.rows import Rows
-from fedga_secure.data.target import with_positive
 from fedga_secure.errors import DataError, bullets
-from fedga_secure.learning import splits
-
-DEFAULT_PARTICIPANTS = 9
-ROWS_PER_PARTICIPANT = 50  # fewer participants by default, rather than fewer rows each
-PEOPLE_PER_PARTICIPANT = 10
-PRIVATE_BUCKETS = 127
-SURE_CLASS = 20  # people: under differential privacy, one more or less must not add a class
-Parts = tuple[Schema, list[Rows], Rows | None, list[str]]  # each file's rows, test rows, notes
 
 
 @dataclass(frozen=True)
 class Loaded:
+    """A run's data, ready to train on."""
+
     schema: Schema
-    sites: dict[str, Rows]
+    sites: dict[str, Rows]  # each site's training rows
     tests: dict[str, Rows]  # each site's own; from a test file, only if it has the site column
     test: Rows | None  # that file, or else all sites' test rows
     notes: list[str]  # these hold no cell's value, so that a report may show them
 
 
-def site_names(count: int) -> list[str]:
-    return [f"site-{number:0{len(str(count))}}" for number in range(1, count + 1)]
+class Files(NamedTuple):
+    """A run's data before it is divided."""
 
-
-def random_for(seed: int, *purpose: str) -> np.random.Generator:
-    return np.random.default_rng([seed, *(zlib.crc32(word.encode()) for word in purpose)])
-
-
-def _paths(config: Config) -> list[Path]:
-    data = config.data
-    if data.target and not (data.path or data.sites):
-        raise DataError("a target is named, but no data: give --data or data.path")
-    return [config.locate(path) for path in ([data.path] if data.path else data.sites.values())]
-
-
-def draft(config: Config) -> tuple[Schema, str | None, list[str]]:
-    """The schema, the column that groups rows, and notes. They can be had even from a table
-    whose cells do not all fit, so that the user has a config to correct."""
-    paths, data = _paths(config), config.data
-    if not paths or arrays.holds_arrays(paths[0]):
-        loaded = load(config)
-        columns, notes = _for_sharing(config, loaded.schema, Rows.joined([*loaded.sites.values()]))
-        return columns, None, notes
-    table, persons = _open(paths[0], config.columns, data)
-    columns, notes = _complete(config, [(table, persons)])
-    encoder = Encoder(with_positive(columns, data.positive))
-    rows = encoder.rows(table, data, persons.group, data.site_column)
-    if encoder.problems:
-        encoder.notes.append(
-            bullets("A run will be refused until these are settled", encoder.problems)
-        )
-    columns, withheld = _for_sharing(config, encoder.schema, rows)
-    return columns, persons.group, notes + persons.notes + encoder.notes + withheld
-
-
-def sure_classes(columns: Schema, rows: Rows) -> tuple[str, ...]:
-    held = (rows.take(np.flatnonzero(rows.y == at)).people for at in range(len(columns.classes)))
-    return tuple(name for name, n in zip(columns.classes, held, strict=True) if n >= SURE_CLASS)
-
-
-def _for_sharing(config: Config, columns: Schema, rows: Rows) -> tuple[Schema, list[str]]:
-    if not config.privacy or (sure := sure_classes(columns, rows)) == columns.classes:
-        return columns, []
-    note = (
-        f"A class that under {SURE_CLASS} people hold is not listed, as it would tell of them. "
-        "Add every class that there could be to `classes`, or its rows are left out."
-    )
-    return columns.changed(classes=sure, positive=None), [note]
+    schema: Schema
+    rows: list[Rows]  # of each file
+    test: Rows | None
+    head_counts: Counter[str]  # under privacy: the people in the files, by their site's key
+    notes: list[str]
 
 
 def load(config: Config) -> Loaded:
-    data, paths = config.data, _paths(config)
-    read = _digits if not paths else _arrays if arrays.holds_arrays(paths[0]) else _tables
-    columns, parts, test, notes = read(config, paths)
-    columns = with_positive(columns, data.positive)
-    fraction = 0 if test else data.test_fraction
-    if data.sites:
-        sites = dict(zip(data.sites, parts, strict=True))
-    else:
-        sites = _share_out(config, parts[0], columns, 1 - fraction)
-    tests = {}
-    for name, rows in sites.items():
-        if fraction and len(rows) > 1:
-            sites[name], tests[name] = map(rows.take, _carve(config, name, rows))
-        elif test and test.sites is not None:
-            own = np.flatnonzero(np.char.lower(test.sites) == name.lower())
-            tests |= {name: test.take(own)} if len(own) else {}
-    if config.participants not in (None, len(sites)):
-        raise DataError(
-            f"participants is {config.participants}, but the data has {len(sites)} sites"
-        )
-    if small := [f"{name}: {len(rows)}" for name, rows in sites.items() if len(rows) < 3]:
-        raise DataError(
-            bullets("too few rows to train on and hold out; use fewer participants", small)
-        )
+    """Read the config's data and divide it. Without any, it is scikit-learn's digits.
+
+    Under differential privacy, nobody's place depends on another's data, and every site's rows
+    are a `partition.Part`. Raises `DataError` with all that is wrong in the files.
+    """
+    if config.privacy:
+        privacy.check_split(config.data)
+    files = _tables(config) if has_tables(config) else load_arrays(config)
+    notes = files.notes
+    if config.privacy:
+        privacy.check_classes(config, files.schema, files.rows)
+        notes = [*notes, *privacy.notes(config.columns)]
+    sites, tests = partition.divide(config, files.schema, files.rows, files.head_counts, files.test)
+    test = files.test
     if tests and not test:
         test = Rows.joined([*tests.values()])
-    return Loaded(columns, sites, tests, test, notes)
+    return Loaded(files.schema, sites, tests, test, notes)
 
 
-def labelled(path: Path, columns: Schema, data: Data) -> tuple[Rows, list[str]]:
-    """A file's rows under a finished run's columns, to test its model on."""
-    if columns.shape:
-        train, test = arrays.read_arrays(path, data.target)
-        rows = arrays.as_rows(test or train, columns)
-        return rows, arrays.left_out(test or train, rows)
-    encoder = Encoder(columns)
+def labelled(path: Path, schema: Schema, data: Data) -> tuple[Rows, list[str]]:
+    """Read a file under a finished run's schema, to test its model on. Return rows and notes."""
+    if schema.shape:
+        training, test = read_arrays(path, data.target)
+        return samples.labelled(test or training, schema)
+    encoder = Encoder(schema)
     rows = _test_rows(encoder, path, data)
-    if encoder.problems:
-        raise DataError(bullets("the file does not fit the model", encoder.problems))
+    encoder.refuse_problems("the file does not fit the model")
     return rows, encoder.notes
 
 
-def _carve(config: Config, name: str, rows: Rows) -> tuple[Indices, Indices]:
-    """A site sets the same rows aside here as it would in a real federation."""
-    try:
-        random = random_for(config.seed, "test", name)
-        return splits.carve(rows.strata, config.data.test_fraction, random, rows.groups)
-    except DataError as error:
-        raise DataError(f"{name}: {error}") from None
+def paths(config: Config) -> dict[str, Path]:
+    """Return the config's data files by site. One file that is to be shared out has the name ""."""
+    data = config.data
+    if data.target and not (data.path or data.sites):
+        raise DataError("a target is named, but no data: give --data or data.path")
+    given = {"": data.path} if data.path else data.sites
+    return {site: config.locate(path) for site, path in given.items()}
 
 
-def _digits(config: Config, paths: list[Path]) -> Parts:
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
-    data = arrays.Arrays(Path("digits"), digits.images[:, None], digits.target)
-    columns = arrays.complete(Schema(), [data])
-    return columns, [arrays.as_rows(data, columns)], None, []
+def has_tables(config: Config) -> bool:
+    """Tell whether the config's data is tables, rather than arrays or the built-in digits."""
+    first = next(iter(paths(config).values()), None)
+    return first is not None and not holds_arrays(first)
 
 
-def _arrays(config: Config, paths: list[Path]) -> Parts:
+def open_table(path: Path, schema: Schema, data: Data) -> Source:
+    """Read a table that is to hold the target and the schema's columns, and find its people."""
+    if not data.target:
+        raise DataError("name the column to predict, with --target or data.target")
+    table = read_table(path, [data.target, data.event, *schema.features], data)
+    return Source(table, people.find(table, data, schema.features))
+
+
+def load_arrays(config: Config) -> Files:
+    """Read the config's npz files or IDX folders or, if it names none, the digits."""
     data = config.data
     if data.site_column or data.group_column or data.event:
         raise DataError("site_column, group_column and event need a table, not arrays")
-    pairs = [arrays.read_arrays(path, data.target) for path in paths]
-    test = (
-        arrays.read_arrays(config.locate(data.test), data.target)[0] if data.test else pairs[0][1]
-    )
-    columns = arrays.complete(config.columns, [part for part, _ in pairs])
-    every = [part for part, _ in pairs] + ([test] if test else [])
-    parts = [arrays.as_rows(each, columns) for each in every]
-    notes = [note for each in map(arrays.left_out, every, parts) for note in each]
-    return columns, parts[: len(pairs)], parts[-1] if test else None, notes
+    pairs = {site: read_arrays(path, data.target) for site, path in paths(config).items()}
+    if pairs:
+        stated = config.columns
+        parts = {site: training for site, (training, _) in pairs.items()}
+        _, test = next(iter(pairs.values()))
+        if data.test:
+            test, _ = read_arrays(config.locate(data.test), data.target)
+    else:
+        stated, parts, test = Schema(), {"": _digits()}, None
+    schema = propose_for_arrays(stated, [*parts.values()], config.min_people)
+    schema = with_positive(schema, data.positive)
+
+    rows, notes = [], []
+    for arrays in filter(None, [*parts.values(), test]):
+        own_rows, own_notes = samples.labelled(arrays, schema)
+        rows.append(own_rows)
+        notes += own_notes
+    test_rows = rows.pop() if test else None
+    head_counts = Counter({cells.key(site): len(arrays.x) for site, arrays in parts.items()})
+    return Files(schema, rows, test_rows, head_counts, notes)
 
 
-def _open(path: Path, columns: Schema, data: Data) -> schema.Source:
-    if not data.target:
-        raise DataError("name the column to predict, with --target or data.target")
-    table = read_table(path, [data.target, data.event, *columns.features], data)
-    return table, people.find(table, data, columns.features)
+def _digits() -> Arrays:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    return Arrays(Path("digits"), digits.images[:, None], digits.target)
 
 
-def _complete(config: Config, opened: list[schema.Source]) -> tuple[Schema, list[str]]:
-    """Under differential privacy neither a list nor a count of categories comes from the data."""
-    columns, notes = schema.complete(config.columns, opened, config.data)
-    if config.privacy and not config.columns.features:
-        hashed = dict.fromkeys(columns.codes, PRIVATE_BUCKETS)
-        columns = columns.changed(categories={}, hashed=hashed)
-    return columns, notes
-
-
-def _tables(config: Config, paths: list[Path]) -> Parts:
-    data, opened, problems = config.data, [], []
-    for path in paths:
+def _tables(config: Config) -> Files:
+    data = config.data
+    sources, problems = [], []
+    head_counts = Counter[str]()
+    for site, path in paths(config).items():
         try:
-            opened.append(_open(path, config.columns, data))
+            source = open_table(path, config.columns, data)
+            if config.privacy:
+                source = privacy.without_guesses(source, data)
+                head_counts += privacy.head_counts(source.table, site, data)
+            sources.append(source)
         except DataError as error:
             problems.append(str(error))
-    if not opened:
+    if not sources:
         raise DataError("\n".join(dict.fromkeys(problems)))
-    columns, notes = _complete(config, opened)
-    encoder = Encoder(with_positive(columns, data.positive))
+
+    schema, notes = propose(config, sources)
+    encoder = Encoder(with_positive(schema, data.positive))
     # With a file for each site, only a test file has a use for the site column.
     site_column = None if data.sites else data.site_column
-    parts = [encoder.rows(table, data, persons.group, site_column) for table, persons in opened]
+    files = [
+        encoder.labelled(table, data, identifiers.group, site_column)
+        for table, identifiers in sources
+    ]
     test = _test_rows(encoder, config.locate(data.test), data) if data.test else None
-    if problems := problems + encoder.problems:
-        raise DataError(bullets("the data does not fit the run", problems))
-    notes += [note for _, persons in opened for note in persons.notes]
-    return columns, parts, test, list(dict.fromkeys(notes + encoder.notes))
+    if problems or encoder.problems:
+        raise DataError(bullets("the data does not fit the run", problems + encoder.problems))
+
+    for number, source in enumerate(sources):
+        notes += source.identifiers.notes
+        if not config.privacy:  # a private run hashes what is not listed, and names none of it
+            files[number], withheld = _without_names(files[number], source, schema, config)
+            notes += withheld
+    notes = list(dict.fromkeys(notes + encoder.notes))
+    return Files(encoder.schema, files, test, head_counts, notes)
+
+
+def _without_names(
+    rows: Rows, source: Source, schema: Schema, config: Config
+) -> tuple[Rows, list[str]]:
+    """A run publishes the unlisted values that many rows share, so it must not see people's."""
+    assert rows.names is not None
+    table, identifiers = source
+    names = rows.names.copy()
+    notes = []
+    for feature, keys in zip(schema.codes, names.T, strict=True):
+        if not any(keys):
+            continue
+        withheld = listing.peoples_names(table[feature], identifiers, config.min_people)
+        is_withheld = np.array([key in withheld for key in keys])
+        if is_withheld.any():
+            keys[is_withheld] = ""
+            notes.append(
+                f"{table.path}, column {feature!r}: {is_withheld.sum()} rows hold what may be a "
+                "person's name, so nothing is learnt from it. To use such values, list them "
+                "under [columns.categories]."
+            )
+    return replace(rows, names=names), notes
 
 
 def _test_rows(encoder: Encoder, path: Path, data: Data) -> Rows:
-    table, persons = _open(path, encoder.schema, data)
+    """A test file may lack the columns for people and sites."""
+    table, identifiers = open_table(path, encoder.schema, data)
     group, site = (
-        name if name and name in table else None for name in (persons.group, data.site_column)
+        name if name and name in table else None for name in (identifiers.group, data.site_column)
     )
-    return encoder.rows(table, data, group, site)
-
-
-def _share_out(config: Config, rows: Rows, columns: Schema, trained_on: float) -> dict[str, Rows]:
-    data, random = config.data, random_for(config.seed, "sites")
-    if rows.sites is not None:
-        return {str(n): rows.take(np.flatnonzero(rows.sites == n)) for n in np.unique(rows.sites)}
-    fitting = int(len(rows) * trained_on) // ROWS_PER_PARTICIPANT
-    fitting = min(fitting, rows.people // PEOPLE_PER_PARTICIPANT)
-    count = config.participants or max(config.fewest, min(DEFAULT_PARTICIPANTS, fitting))
-    if data.split == "iid":
-        parts = splits.evenly(rows.strata, count, random, rows.groups)
-    else:
-        labels = (
-            rows.strata
-            if columns.task != "regression"
-            else np.digitize(rows.y, np.quantile(rows.y, [0.2, 0.4, 0.6, 0.8]))
-        )
-        parts = splits.dirichlet(labels, count, data.alpha, random, rows.groups)
-    return dict(zip(site_names(count), map(rows.take, parts), strict=True))
+    return encoder.labelled(table, data, group, site)

@@ -9,12 +9,14 @@ MAX_HELD_OUT = 1000  # more adds scoring time in every round, and little precisi
 
 
 def units(count: int, groups: Labels | None) -> Indices:
-    """Numbers each row's group from 0; without groups, a row is its own."""
-    return np.arange(count) if groups is None else np.unique(groups, return_inverse=True)[1]
+    """Number each of `count` rows' group from 0. Without groups, a row is its own."""
+    if groups is None:
+        return np.arange(count)
+    return np.unique(groups, return_inverse=True)[1]
 
 
 def _ranks(labels: Labels, groups: Labels | None, random: np.random.Generator) -> Indices:
-    """Each row's place in a random order that is sorted by label; a group shares one place."""
+    """Give each row its place in a random order that is sorted by label. A group has one place."""
     unit = units(len(labels), groups)
     mean_label = np.bincount(unit, labels) / np.bincount(unit)
     order = np.lexsort((random.random(len(mean_label)), mean_label))
@@ -24,25 +26,31 @@ def _ranks(labels: Labels, groups: Labels | None, random: np.random.Generator) -
 def carve(
     labels: Labels, fraction: float, random: np.random.Generator, groups: Labels | None = None
 ) -> tuple[Indices, Indices]:
-    """The rows that remain, and an evenly spread `fraction` of them, at least one."""
+    """Return the rows that remain, and a `fraction` of them that is evenly spread over the labels.
+
+    Each side has at least one row or group.
+    """
     ranks = _ranks(labels, groups, random)
     total = int(ranks.max()) + 1
     if total < 2:
         raise DataError("at least 2 rows (or groups) are needed, so that one can be held out")
     count = min(max(1, round(fraction * total)), total - 1)
-    taken = np.isin(ranks, ((np.arange(count) + random.random()) * total / count).astype(int))
+    evenly_spaced = (np.arange(count) + random.random()) * total / count
+    taken = np.isin(ranks, evenly_spaced.astype(int))
     return np.flatnonzero(~taken), np.flatnonzero(taken)
 
 
 def hold_out(
     labels: Labels, fraction: float, random: np.random.Generator, groups: Labels | None = None
 ) -> tuple[Indices, Indices]:
+    """Do as `carve` does, but set aside no more than about `MAX_HELD_OUT` rows."""
     return carve(labels, min(fraction, MAX_HELD_OUT / len(labels)), random, groups)
 
 
 def evenly(
     labels: Labels, parts: int, random: np.random.Generator, groups: Labels | None = None
 ) -> list[Indices]:
+    """Return the row numbers of so many `parts`, alike in their size and their labels."""
     owner = _ranks(labels, groups, random) % parts
     return [np.flatnonzero(owner == part) for part in range(parts)]
 
@@ -54,7 +62,11 @@ def dirichlet(
     random: np.random.Generator,
     groups: Labels | None = None,
 ) -> list[Indices]:
-    """Each class is shared out in proportions drawn from Dirichlet(alpha): small is skewed."""
+    """Return the row numbers of so many `parts`, with skewed labels.
+
+    Each class is shared out in proportions drawn from Dirichlet(`alpha`), so a smaller `alpha` is
+    more skewed. Rows with the same value in `groups` stay together.
+    """
     ranks = _ranks(labels, groups, random)
     unit_labels = labels[np.unique(ranks, return_index=True)[1]]
     owner = np.empty(len(unit_labels), int)
@@ -62,9 +74,8 @@ def dirichlet(
     for _ in range(200):
         for label in np.unique(unit_labels):
             members = unit_labels == label
-            owner[members] = random.choice(
-                parts, members.sum(), p=random.dirichlet([alpha] * parts)
-            )
+            shares = random.dirichlet([alpha] * parts)
+            owner[members] = random.choice(parts, members.sum(), p=shares)
         if np.bincount(owner, minlength=parts).min() >= fewest:
             return [np.flatnonzero(owner[ranks] == part) for part in range(parts)]
     raise DataError(f"alpha = {alpha} leaves some of {parts} participants without data; raise it")

@@ -1,0 +1,1 @@
+"""Holding a table against a schema. A cell is read as the schema says, or the file is refused."""
