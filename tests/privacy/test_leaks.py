@@ -18,9 +18,9 @@ from torch.utils.data import TensorDataset
 
 import fedga_secure as fedga
 from fedga_secure.config.file import Config
+from fedga_secure.data import sources
 from fedga_secure.disclosure import mechanism
 from fedga_secure.errors import BudgetError
-from fedga_secure.privacy import loading
 from fedga_secure.protocol.server import auditing
 from fedga_secure.protocol.site.journal import Journal
 from fedga_secure.protocol.site.participant import Participant
@@ -194,7 +194,7 @@ def test_canaries_show_plainly_without_privacy_and_within_the_bound_with_it(fix_
 
 def placed(path):
     data = {"path": path, "target": "ill", "ignore": ["stay"]}
-    loaded = loading.load(Config(data=data, participants=3, privacy={"epsilon": 1}))
+    loaded = sources.load(Config(data=data, participants=3, privacy={"epsilon": 1}))
     parts = {(n, "trains"): rows for n, rows in loaded.sites.items()}
     parts |= {(n, "tests"): rows for n, rows in loaded.tests.items()}
     rows = sorted((place, *row) for place, each in parts.items() for row in each.numbers.tolist())

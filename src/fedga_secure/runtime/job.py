@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from torch import nn
 
 from fedga_secure.analyses.sums import Analysis
-from fedga_secure.data import sources
+from fedga_secure.data import partition
 from fedga_secure.errors import ConfigError, DataError, bullets, describe, require
 from fedga_secure.learning import dry_run, models, modes
 from fedga_secure.learning.generators import devices_of, seeded
@@ -150,7 +150,7 @@ def _named(sites: Sites, what: str) -> dict[str, Any]:
         return {str(name): site for name, site in sites.items()}
     if not isinstance(sites, list | tuple):
         raise ConfigError(f"{what} must be a list or dict with one entry for each participant")
-    return dict(zip(sources.site_names(len(sites)), sites, strict=True))
+    return dict(zip(partition.site_names(len(sites)), sites, strict=True))
 
 
 def from_datasets(
@@ -178,7 +178,7 @@ def from_datasets(
         data = Samples(site, collate_fn)
         if held:
             return trainer(data, Samples(held[name], collate_fn))
-        random = sources.random_for(settings.seed, "holdout", name)
+        random = partition.random_for(settings.seed, "holdout", name)
         kept, held_out = data.hold_out(training.holdout, random)
         return trainer(data if settings.privacy else kept, held_out)  # a private site never scores
 
