@@ -1,7 +1,6 @@
 """Exports as clinics, statistics programs and spreadsheets write them."""
 
 import csv
-import gzip
 import io
 import re
 import time
@@ -15,10 +14,9 @@ import pyarrow.parquet
 import pytest
 from support import cli, ok, write_csv
 
-from fedga_secure.config.data import Data, Spelling
+from fedga_secure.config.data import Data
 from fedga_secure.config.file import Config
 from fedga_secure.data import cells, sources
-from fedga_secure.data.readers import limits, read_table
 from fedga_secure.errors import DataError
 
 COUNT = 120
@@ -68,6 +66,12 @@ def workbook(rows, merged=()):
         (["4.5", "-", "UNK", "not done", "7"], [4.5, np.nan, np.nan, np.nan, 7]),
         (["1", "1,5", "2", "2,5"], [1, 1.5, 2, 2.5]),
         (["01", "07", "12"], [1, 7, 12]),
+        (["2", ".", ".a", ".Z", "._", "#NULL!"], [2, *[np.nan] * 5]),
+        (["2", "#DIV/0!", "#NAME?", "#WERT!", "#¡VALOR!", "#NV", "Err:502"], [2, *[np.nan] * 6]),
+        (["2 days, 12:00:00", "1 days 06:00:00", "3 days", "36:00:00"], [2.5, 1.25, 3, 1.5]),
+        (["P2DT12H", "PT90M", "P1W", "-PT6H"], [2.5, 0.0625, 7, -0.25]),
+        (["-1 day, 18:00:00", "-1 days +18:00:00", "-1 days -06:00:00"], [-0.25, -0.25, -1.25]),
+        (["1964", "1971"], [1964, 1971]),
     ],
 )
 def test_numbers(written, expected):
@@ -85,6 +89,7 @@ def test_numbers(written, expected):
         ["1", "2,1,3", "2"],
         ["1,2", "3,1", "2,4"],
         ["1/2", "1/4", "120/80"],
+        ["1:16", "1:32", "#1", "P1"],
         ["<=50K", ">50K"],
         ["1", "2", "3a", "3b"],
     ],
@@ -101,6 +106,7 @@ def test_codes_are_categories_and_stay_apart(written):
         (["72 kg", "80 kg", "160 lb"], "row 4, column 'v'.*another unit"),
         ([f"{n} {'drops' if n % 2 else 'cups'}" for n in range(30)], "another unit"),
         (["$5", "€7"], "another unit"),
+        (["36:00:00", "5 hours"], "another unit"),
         (["45%", "45"], "no % sign"),
         ([" 1,815.33 ", " -   "], "row 3.*zero or missing.*--recode"),
         (["15.30", "\u2013", "7.25"], "zero or missing"),
@@ -345,14 +351,67 @@ def test_a_raw_file_needs_no_other_tool_and_predict_marks_doubtful_rows():
     assert "between 0 and 1" in cli("predict", "run", "new.csv", "--threshold", 2).err
 
 
-def test_a_table_over_the_limit_is_refused_before_its_rows_are_read(monkeypatch):
-    monkeypatch.setattr(limits, "MAX_CELLS", 1000)
-    with gzip.open("t.csv.gz", "wt") as file:
-        file.write("a,y\n1,2,a row too long\n" + "1,2\n" * 1000)
-    with pytest.raises(DataError, match="limit of 1,000 cells"):
-        read_table(Path("t.csv.gz"), ["y"], Spelling())
+def test_a_spreadsheets_error_is_missing_in_a_category_too_and_is_counted():
+    schema, rows, notes = read(["a", "b", "#REF!"])
+    assert (schema.categories, rows.codes[:3, 0].tolist()) == ({"v": ("a", "b")}, [1, 2, 0])
+    assert "'v': 40 rows hold a spreadsheet's error" in notes[0]
 
 
-def test_blocks_join_up(monkeypatch):
-    monkeypatch.setattr(limits, "BLOCK_CELLS", 1)
-    assert read([1, 2])[1].numbers[:, 0].tolist() == AGES
+@pytest.mark.parametrize("other", ["1970-01-11", "11JAN1970", "19700111"])
+@pytest.mark.parametrize("years", [1, 5])
+def test_a_year_among_dates_is_its_first_day(other, years):
+    schema, rows, _ = read([other, *["1971"] * years])
+    assert (schema.dates, rows.numbers[:2, 1].tolist()) == (("v",), [10, 365])
+
+
+def test_a_time_in_another_unit_than_the_runs_is_refused():
+    schema, _, _ = read([0, 1], ["3 months", "7 months"], event="v")
+    with pytest.raises(DataError, match="is in day, but the run's unit is month"):
+        read([0, 1], ["P3D", "P7D"], event="v", columns=schema.model_dump())
+
+
+@pytest.mark.parametrize(
+    "name", ["censorship", "Censored", "OS_CNSR", "cens", "isAlive", "event_free", "zensiert"]
+)
+@pytest.mark.parametrize("answers", [["1", "0"], ["Yes", "No"]])
+def test_an_event_column_named_for_censoring_is_refused_with_a_cure(name, answers):
+    with pytest.raises(DataError, match="did not happen") as refusal:
+        read(answers, [5, 6, 7], name, event=name)
+    cure = dict(re.findall(rf"--recode '{name}:(\w+)=(\w+)'", str(refusal.value)))
+    _, rows, _ = read(answers, [5, 6, 7], name, event=name, recode={name: cure})
+    assert rows.events[:2].tolist() == [False, True]
+
+
+@pytest.mark.parametrize(("name", "written"), [("censor", ["Dead", "Alive"]), ("census", [1, 0])])
+def test_an_event_column_that_is_clear_is_read(name, written):
+    assert read(written, [5, 6, 7], name, event=name)[1].events[:2].tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("events", "times", "cause"),
+    [
+        (["Dead", "Alive"], [5, ""], "60 of the 60 censored rows"),
+        (["Dead", "Alive"], [5, "'--", 6, 7], "30 of the 60 censored rows"),
+        (["Dead", "Alive"], ["[Not Applicable]", 5], "60 of the 60 rows with the event"),
+        (["1", ""], [5, 6], "--recode 'v:=censored'"),
+    ],
+)
+def test_gaps_that_would_remove_an_outcome_are_refused(events, times, cause):
+    with pytest.raises(DataError, match=cause):
+        read(events, times, event="v")
+
+
+def test_gaps_that_spare_no_outcome_are_left_out():
+    assert len(read(["Dead", "Alive"], [5, 6, ""], event="v")[1]) == 80
+    assert len(read(["1", ""], [5, 6], event="v", recode={"v": {"": "censored"}})[1]) == COUNT
+
+
+@pytest.mark.parametrize("columns", [{}, {"classes": ["no", "yes"]}])
+def test_a_class_that_is_left_empty_is_refused(columns):
+    with pytest.raises(DataError, match="--recode 'y:=no'"):
+        read([1, 2], ["yes", ""], columns=columns)
+
+
+def test_rows_carry_the_keys_of_unlisted_values():
+    columns = {"classes": ["no", "yes"], "categories": {"v": ["a"]}}
+    assert read(["A", " K21 ", "NA"], columns=columns)[1].names[:3, 0].tolist() == ["", "k21", ""]

@@ -238,3 +238,13 @@ def test_npz_with_text_labels():
 def test_stated_columns_cannot_include_the_target():
     with pytest.raises(ConfigError, match="'outcome', which is the target"):
         Config(data={"target": "Outcome"}, columns={"numbers": ["outcome"], "classes": [0, 1]})
+
+
+def test_predictions_hold_no_terminal_escape():
+    escapes = ["\x1b]0;title\x07", "\x9b2J\u202e"]
+    rows = [[f"P\r{escapes[0]}{at}", at / 7, escapes[at % 2]] for at in range(60)]
+    path = write_csv("t.csv", [["id\x1b[m", "x", "y"], *rows])
+    ok("run", "--data", path, "--target", "y", "--rounds", 1, "--scheme", "plain", "--out", "run")
+    printed = ok("predict", "run", path, "--keep", "id\x1b[m")
+    assert printed.replace("\n", "").isprintable()
+    assert r"probability_\x1b]0;title\x07" in printed

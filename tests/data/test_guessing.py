@@ -1,6 +1,7 @@
 """Nothing that belongs to a few people leaves a site, and a person's rows stay together."""
 
 import json
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -131,3 +132,59 @@ def test_a_rare_text_label_of_arrays_is_not_listed():
     loaded = sources.load(Config(data={"path": "d.npz"}))
     assert loaded.schema.classes == ("ill", "well")
     assert "1 samples of unlisted classes" in loaded.notes[0]
+
+
+def with_values(name, values, **settings):
+    """Each value fills a third of a table that has no identifier."""
+    rows = [[name, "lab", "y"], *([values[at % 3], at / 7, at % 2] for at in range(120))]
+    data = {"sites": {"a": write_csv("t.csv", rows)}, "target": "y", "test_fraction": 0}
+    return sources.load(Config(data=data, **settings))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "José García",
+        unicodedata.normalize("NFD", "José García"),
+        unicodedata.normalize("NFD", "Nguyễn Văn"),
+        "Ann\u00a0Smith",
+        "Ann\u200bSmith",
+        "Ann Smi\u00adth",
+        "\uff21nn\u3000Smith",
+        "Ann McDonald",
+        "Jan van Dijk",
+        "SMITH,ANN",
+        "山田 太郎",
+    ],
+)
+def test_a_persons_name_is_neither_listed_nor_published_however_it_is_encoded(name):
+    loaded = with_values("contact", [name, "Bob Jones", "Cy Young"])
+    assert not loaded.schema.categories
+    assert not loaded.sites["a"].names.any()
+    assert "120 rows hold what may be a person's name" in loaded.notes[0]
+
+
+@pytest.mark.parametrize("column", ["surgeon", "sur\u00adgeon", "Surge\u0301on", "signed_by"])
+def test_a_column_of_staff_is_neither_listed_nor_published(column):
+    loaded = with_values(column, ["smith", "jones", "young"])
+    assert not loaded.schema.categories
+    assert not loaded.sites["a"].names.any()
+
+
+@pytest.mark.parametrize(
+    ("column", "values"),
+    [
+        ("drug_name", ["aspirin", "heparin", "insulin"]),
+        ("blood", ["Type A", "Type B", "Type O"]),
+        ("race", ["African American", "White", "Asian"]),
+    ],
+)
+def test_names_of_things_can_be_learnt(column, values):
+    assert with_values(column, values).sites["a"].names[0, 0] == values[0].lower()
+
+
+def test_min_people_decides_what_is_listed():
+    assert with_values("ward", ["a", "b", "c"], min_people=20).schema.categories
+    assert not with_values("ward", ["a", "b", "c"], min_people=21).schema.categories
+    np.savez("d.npz", x=np.zeros((62, 2)), y=["ill", "well"] * 30 + ["rare"] * 2)
+    assert "rare" in sources.load(Config(data={"path": "d.npz"}, min_people=2)).schema.classes
