@@ -157,6 +157,13 @@ def test_a_folder_of_parquet_files_is_one_table_with_its_partitions():
         load("t/_delta_log")
 
 
+def test_people_are_found_in_a_folder_of_tiny_files():
+    for person in range(40):
+        visits = {"who": [f"w{person}"] * 3, "age": [20 + person // 2] * 3, "y": [0, 1, 0]}
+        write_parquet(f"t/part-{person:02}.parquet", visits)
+    assert load("t")[1].people == 40
+
+
 def one_text_in_every_cell(rows=2000, size=1 << 20):
     return pyarrow.DictionaryArray.from_arrays(np.zeros(rows, np.int32), ["a" * size])
 

@@ -46,7 +46,7 @@ def refuse_uneven_gaps(column: Column, times: Floats, happened: Floats) -> None:
                 int(column.at[lost.argmax()]),
                 f"is no time, as in {lost.sum():,} of the {sides[name].sum():,} {name}. Leaving "
                 "them out would remove much of one outcome; put everyone's time, to the event or "
-                "to the last follow-up, in this one column",
+                "to the last follow-up, in this one column, and --ignore any other that holds it",
             )
 
 

@@ -1,5 +1,6 @@
 """A Parquet file, or a folder of them as Spark, Hive and DuckDB write it."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
@@ -9,7 +10,7 @@ from urllib.parse import unquote
 from fedga_secure.config.data import Spelling
 from fedga_secure.data.cells import Cell
 from fedga_secure.data.readers import grid, limits
-from fedga_secure.data.table import Block, Table, pack
+from fedga_secure.data.table import Table, pack
 from fedga_secure.errors import DataError, require
 
 SUFFIXES = (".parquet", ".pq", ".parq")
@@ -109,27 +110,34 @@ def _joined(path: Path, parts: dict[Path, dict[str, str]], spelling: Spelling) -
     import pyarrow.parquet
 
     header: list[str] = []
-    blocks: list[Block] = []
     left_out: set[str] = set()
+    for part, partition in parts.items():
+        fields = pyarrow.parquet.read_schema(part)
+        stored = [field.name for field in fields if _is_flat(field.type)]
+        if not stored:
+            raise DataError(f"{part} has no column of single values")
+        left_out |= set(fields.names) - set(stored)
+        names = [*stored, *(name for name in partition if name not in stored)]
+        header = header or names
+        if sorted(names) != sorted(header):
+            raise DataError(
+                f"{part} has the columns {names!r:.200}, but the files before it have "
+                f"{header!r:.200}; keep one table in a folder"
+            )
+
+    # Blocks are filled across small files, since guesses are made from the first block.
+    blocks = []
+    waiting: list[list[Cell]] = [[] for _ in header]
     count = 0
     for part, partition in parts.items():
-        with pyarrow.parquet.ParquetFile(part) as file:
-            stored = [field.name for field in file.schema_arrow if _is_flat(field.type)]
-            left_out |= set(file.schema_arrow.names) - set(stored)
-            if not stored:
-                raise DataError(f"{part} has no column of single values")
-            added = {name: value for name, value in partition.items() if name not in stored}
-            header = header or [*stored, *added]
-            if sorted(header) != sorted([*stored, *added]):
-                raise DataError(
-                    f"{part} has the columns {[*stored, *added]!r:.200}, but the files before it "
-                    f"have {header!r:.200}; keep one table in a folder"
-                )
-            rows = limits.block_rows(len(header))
-            for batch in file.iter_batches(rows, columns=list(dict.fromkeys(stored))):
-                count += len(batch)
-                limits.check_cells(path, count * len(header))
-                blocks.append(_block(batch, added, header))
+        for columns in _batches(part, partition, header):
+            count += len(columns[0])
+            limits.check_cells(path, count * len(header))
+            waiting = [earlier + more for earlier, more in zip(waiting, columns, strict=True)]
+            if len(waiting[0]) >= limits.block_rows(len(header)):
+                blocks.append(pack(waiting))
+                waiting = [[] for _ in header]
+    blocks.append(pack(waiting))
     notes = [
         f"Column {name!r} is left out: it holds lists, records or bytes."
         for name in sorted(left_out)
@@ -137,15 +145,22 @@ def _joined(path: Path, parts: dict[Path, dict[str, str]], spelling: Spelling) -
     return grid.finished(Table(path, header, blocks, range(1, count + 1), spelling, None, notes))
 
 
-def _block(batch: Any, added: dict[str, str], header: list[str]) -> Block:
-    """Pack a batch in the header's order. Columns that share a name keep their own order."""
-    columns: dict[str, list[list[Cell]]] = {name: [] for name in header}
-    for field, column in zip(batch.schema, batch.columns, strict=True):
-        if _is_flat(field.type):
-            columns[field.name].append(_cells(column))
-    for name, value in added.items():
-        columns[name].append([value] * len(batch))
-    return pack(columns[name].pop(0) for name in header)
+def _batches(
+    part: Path, partition: dict[str, str], header: list[str]
+) -> Iterator[list[list[Cell]]]:
+    """Yield some rows at a time, by column in the header's order."""
+    import pyarrow.parquet
+
+    with pyarrow.parquet.ParquetFile(part) as file:
+        stored = {field.name for field in file.schema_arrow if _is_flat(field.type)}
+        for batch in file.iter_batches(limits.block_rows(len(header)), columns=sorted(stored)):
+            by_name = defaultdict(list)  # several columns may share a name
+            for field, column in zip(batch.schema, batch.columns, strict=True):
+                if _is_flat(field.type):
+                    by_name[field.name].append(_cells(column))
+            for name, value in partition.items():
+                by_name[name].append([value] * len(batch))
+            yield [by_name[name].pop(0) for name in header]
 
 
 def _is_flat(kind: Any) -> bool:

@@ -25,26 +25,27 @@ _SPSS_EPOCH = datetime(1582, 10, 14)
 class _Clock(NamedTuple):
     """The display formats that make a stored number a date or a duration."""
 
-    formats: str  # a pattern for their start
+    formats: str  # a pattern for their names, without the width
     seconds: float  # in one unit of the number
     epoch: datetime | None  # None for a duration
 
 
 # pyreadstat's own conversion knows only some widths of each format, and drops a duration's days.
 _STATA = [
-    _Clock(r"%-?tc[+_]?(hh|mm:)[^cydn]*$", 0.001, None),
-    _Clock(r"%-?tc", 0.001, _SAS_AND_STATA_EPOCH),
-    _Clock(r"%-?t?d", _DAY, _SAS_AND_STATA_EPOCH),
+    _Clock(r"%-?tc[+_]?(hh|mm:)[^cydn]*", 0.001, None),
+    _Clock(r"%-?tc.*", 0.001, _SAS_AND_STATA_EPOCH),
+    _Clock(r"%-?t?d.*", _DAY, _SAS_AND_STATA_EPOCH),
 ]
 _SPSS = [
     _Clock(r"[dm]?time", 1, None),
-    _Clock(r"[aejs]?date|qyr|moyr|wkyr|ymdhms", 1, _SPSS_EPOCH),
+    _Clock(r"[aejs]?date|datetime|qyr|moyr|wkyr|ymdhms", 1, _SPSS_EPOCH),
 ]
 _SAS = [
-    _Clock(r"time|hhmm|mmss|tod|(e|b|is)8601t", 1, None),
-    _Clock(r"datetime|dateampm|dtdate|mdyampm|nldatm|(e|b|is)8601d[tnz]", 1, _SAS_AND_STATA_EPOCH),
+    _Clock(r"time(ampm)?|hhmm|mmss|tod|(e|b|is)8601t[mz]", 1, None),
+    _Clock(r"date(time|ampm)|dtdate|mdyampm|nldatm|(e|b|is)8601d[tnz]", 1, _SAS_AND_STATA_EPOCH),
     _Clock(
-        r"date|ddmmyy|mmddyy|yymm|mmyy|monyy|yymon|weekdat|worddat|nldate|(e|b|is)8601da",
+        r"(nl)?date|(ddmmyy|mmddyy|yymmdd|yymm|mmyy)[bcdnps]?|monyy|yymon|(week|word)dat[ex]"
+        r"|(e|b|is)8601da",
         _DAY,
         _SAS_AND_STATA_EPOCH,
     ),
@@ -138,8 +139,8 @@ def _batches(
 
 def _converter(metadata: Any, name: str, clocks: list[_Clock]) -> Callable[[Any], Cell]:
     """Return the function that turns this column's stored values into cells."""
-    display = (metadata.original_variable_types[name] or "").lower()
-    clock = next((each for each in clocks if re.match(each.formats, display)), None)
+    display = (metadata.original_variable_types[name] or "").lower().rstrip("0123456789.")
+    clock = next((each for each in clocks if re.fullmatch(each.formats, display)), None)
     is_single_precision = metadata.readstat_variable_types[name] == "float"
 
     def convert(value: Any) -> Cell:
