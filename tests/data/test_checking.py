@@ -364,6 +364,12 @@ def test_a_year_among_dates_is_its_first_day(other, years):
     assert (schema.dates, rows.numbers[:2, 1].tolist()) == (("v",), [10, 365])
 
 
+def test_durations_are_refused_where_the_run_has_bare_numbers():
+    schema, _, _ = read([36, 48])
+    with pytest.raises(DataError, match="the run states no unit"):
+        read(["36:00:00", "48:00:00"], columns=schema.model_dump())
+
+
 def test_a_time_in_another_unit_than_the_runs_is_refused():
     schema, _, _ = read([0, 1], ["3 months", "7 months"], event="v")
     with pytest.raises(DataError, match="is in day, but the run's unit is month"):

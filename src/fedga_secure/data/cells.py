@@ -91,6 +91,7 @@ class Amount(NamedTuple):
     value: float  # NaN if missing
     unit: str = ""
     at_limit: bool = False  # as in "<0.5"
+    is_duration: bool = False  # its unit is then ours, not one that the cell names
 
 
 def text(cell: Cell) -> str:
@@ -168,7 +169,7 @@ def amount(cell: Cell, mark: str) -> Amount | None:
     if is_blank(cell):
         return Amount(math.nan)
     if (days := duration(cell)) is not None:
-        return Amount(days, DURATION_UNIT)
+        return Amount(days, DURATION_UNIT, is_duration=True)
     folded = fold(cell).replace("\u2212", "-")
     currency = found[1] if (found := CURRENCY.search(folded)) else ""
     folded = CURRENCY.sub("", folded)

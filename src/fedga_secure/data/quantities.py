@@ -20,6 +20,7 @@ class Numbers(NamedTuple):
     by_cell: Floats  # for each of the column's different cells; NaN if missing
     unit: str
     rows_at_limit: int  # as in "<0.5"
+    has_durations: bool
 
 
 class _Parsed(NamedTuple):
@@ -46,7 +47,9 @@ def numbers(column: Column) -> Numbers:
     )
     parsed = readings[mark]
     at_limit = [place for place, amount in parsed.amounts.items() if amount.at_limit]
-    return Numbers(parsed.values, _unit(column, parsed), int(column.counts[at_limit].sum()))
+    rows_at_limit = int(column.counts[at_limit].sum())
+    has_durations = any(amount.is_duration for amount in parsed.amounts.values())
+    return Numbers(parsed.values, _unit(column, parsed), rows_at_limit, has_durations)
 
 
 def dates(column: Column) -> Floats:

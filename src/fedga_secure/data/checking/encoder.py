@@ -110,15 +110,24 @@ class Encoder:
     def _numbers(self, column: Column, role: str) -> Floats:
         found = quantities.numbers(column)
         doubts.refuse_dash_in_money(column, found)
-        units = {cells.fold(name): unit for name, unit in self.schema.units.items()}
-        agreed = units.get(cells.fold(column.name))
-        if agreed and found.unit and found.unit != cells.fold(agreed):
-            raise DataError(
-                f"{column.table.path}, column {column.name!r} is in {found.unit}, "
-                f"but the run's unit is {agreed}; convert it"
-            )
+        self._check_unit(column, found)
         self._record(column, account.of_numbers(column, role, found), np.isnan(found.by_cell))
         return column.by_row(found.by_cell)
+
+    def _check_unit(self, column: Column, found: quantities.Numbers) -> None:
+        units = {cells.fold(name): unit for name, unit in self.schema.units.items()}
+        agreed = units.get(cells.fold(column.name))
+        place = f"{column.table.path}, column {column.name!r}"
+        if agreed and found.unit and found.unit != cells.fold(agreed):
+            raise DataError(
+                f"{place} is in {found.unit}, but the run's unit is {agreed}; convert it"
+            )
+        if found.has_durations and not agreed:  # other files' bare numbers may be hours
+            raise DataError(
+                f"{place} holds durations, but the run states no unit for it. Convert it to the "
+                f"numbers that the run expects or, if those are days, give it the unit "
+                f"{cells.DURATION_UNIT!r} under [columns.units]"
+            )
 
     def _dates(self, column: Column) -> Floats:
         days = quantities.dates(column)
