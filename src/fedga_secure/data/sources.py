@@ -175,21 +175,23 @@ def _without_names(
     """A run publishes the unlisted values that many rows share, so it must not see people's."""
     assert rows.names is not None
     table, identifiers = source
-    names = rows.names.copy()
+    is_withheld = np.zeros(rows.names.shape, bool)
     notes = []
-    for feature, keys in zip(schema.codes, names.T, strict=True):
+    for place, feature in enumerate(schema.codes):
+        keys = rows.names[:, place]
         if not any(keys):
             continue
         withheld = listing.peoples_names(table[feature], identifiers, config.min_people)
-        is_withheld = np.array([key in withheld for key in keys])
-        if is_withheld.any():
-            keys[is_withheld] = ""
+        is_withheld[:, place] = [key in withheld for key in keys]
+        if count := is_withheld[:, place].sum():
             notes.append(
-                f"{table.path}, column {feature!r}: {is_withheld.sum()} rows hold what may be a "
-                "person's name, so nothing is learnt from it. To use such values, list them "
-                "under [columns.categories]."
+                f"{table.path}, column {feature!r}: {count} rows hold what may be a person's "
+                "name, so nothing is learnt from it. To use such values, list them under "
+                "[columns.categories]."
             )
-    return replace(rows, names=names), notes
+    if notes:
+        rows = replace(rows, names=np.where(is_withheld, "", rows.names))
+    return rows, notes
 
 
 def _test_rows(encoder: Encoder, path: Path, data: Data) -> Rows:

@@ -92,7 +92,7 @@ def _read(path: Path, spelling: Spelling) -> Table:
     # Stata's strL has no width: any number of cells may point at one text of any length.
     widths = metadata.variable_storage_width
     unbounded = [name for name in widths if function == "read_dta" and not widths[name]]
-    header = [name for name in metadata.column_names if name not in unbounded]
+    header = [name for name in metadata.column_names if name and name not in unbounded]
     if not header:
         raise DataError(f"{path} has no column of single values")
     limits.check_columns(path, len(header))
