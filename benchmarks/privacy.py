@@ -27,13 +27,13 @@ from torch import nn
 from torch.func import functional_call, grad, vmap
 from torch.utils.data import DataLoader, TensorDataset
 
+from fedga_secure.analyses.sums import add_up
 from fedga_secure.config.file import Config
 from fedga_secure.data import sources
-from fedga_secure.data.census import Census
-from fedga_secure.data.preprocessing import Design, Preprocessing
+from fedga_secure.data.preparation import Preparation
+from fedga_secure.data.preprocessing import Design
 from fedga_secure.learning.objective import Objective
-from fedga_secure.learning.table_model import TableModel
-from fedga_secure.privacy import defaults
+from fedga_secure.learning.table_model import TableModel, private_clip_for
 from fedga_secure.protocol.site.journal import Journal
 from fedga_secure.report import charts
 from fedga_secure.runtime.config_job import from_config
@@ -78,12 +78,10 @@ def private_federation(case):
 def in_the_open(folder, size, seed, plain):
     config = config_for(folder, size, seed, participants=1)
     loaded = sources.load(config)
-    (rows,), pooled = loaded.sites.values(), []
-    census = Census(rows, loaded.schema, False, seed)
-    while tally := census.tally(pooled):
-        pooled.append(tuple(tally.numbers))
+    (rows,) = loaded.sites.values()
     design = Design(columns=loaded.schema, model=config.model, plain=plain)
-    return Preprocessing.from_totals(config, design, census.totals(pooled)), rows, loaded.test
+    preparation = Preparation("all", config.changed(min_people=1), design)
+    return add_up([preparation.exact(rows, rows)]), rows, loaded.test
 
 
 def opacus_steps(model, dataset, batch, lr, noise, clip, collate=None):
@@ -132,7 +130,7 @@ def private_peer(case):
     scaling, rows, test = in_the_open(folder, size, seed, plain)
     if not is_pooled:
         rows = rows.take(torch.arange(seed % SITES, len(rows), SITES).numpy())
-    clip = 1.0 if plain else defaults.table_clip(len(rows), epsilon)
+    clip = 1.0 if plain else private_clip_for(len(rows), epsilon)
     batch, steps, lr = (256, 200, 0.003) if plain else (512, 100, 0.025)
     steps *= SITES if is_pooled and not SIZES[size] else 1
     rate = 1 / math.ceil(len(rows) / batch)

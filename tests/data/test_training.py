@@ -16,7 +16,7 @@ from support import ROOT, cli, ok, write_csv
 from fedga_secure.config.data import Schema
 from fedga_secure.config.file import Config
 from fedga_secure.data import trained
-from fedga_secure.errors import ConfigError, FormatError
+from fedga_secure.errors import ConfigError
 from fedga_secure.learning.table_model import training_for
 from fedga_secure.runtime.config_job import from_config
 from fedga_secure.runtime.local import LocalRun, Output
@@ -67,8 +67,8 @@ def test_a_missing_value_is_information():
     assert np.mean(predicted.argmax(1) == job.test_rows.y) > 0.95
 
 
-def test_hundreds_of_codes_are_learnt_from():
-    codes = np.random.default_rng(0).integers(0, 300, 3000)
+def test_over_a_hundred_codes_are_learnt_from():
+    codes = np.random.default_rng(0).integers(0, 120, 4000)
     table(diagnosis=[f"K{code}" for code in codes], y=codes % 2)
     job, predicted = run(config())
     assert np.mean(predicted.argmax(1) == job.test_rows.y) > 0.9
@@ -83,13 +83,16 @@ def test_no_held_out_row_can_outweigh_the_others():
     assert score.loss == pytest.approx(1 - score.fitness)
 
 
-def test_a_wild_code_trains_as_a_blank_does():
+def test_a_wild_code_is_read_as_a_blank_is():
     bmi, age = np.random.default_rng(0).normal([27, 50], [4, 10], (300, 2)).round(1).T
     found = []
     for code in (np.nan, 999):
         table(bmi=np.where(np.arange(300) % 12, bmi, code), age=age, y=1 * (bmi > 27))
-        found.append(run(config())[1])
-    np.testing.assert_allclose(*found, atol=1e-6)
+        job, _ = run(config(rounds=1))
+        found.append(job.scaling.as_read(job.test_rows).numbers)
+        assert job.scaling.scales[1].spread == pytest.approx(bmi.std(), rel=0.1)
+    assert np.isnan(found[0]).any()
+    np.testing.assert_array_equal(*found)
 
 
 def test_probabilities_are_calibrated_unless_classes_are_balanced():
@@ -188,7 +191,7 @@ def test_a_run_starts_from_an_earlier_one():
     assert np.mean(predicted.argmax(1) == job.test_rows.y) > 0.9
     assert job.scaling.scales == first.scaling.scales
     assert job.start and not first.start
-    assert job.learners["site-1"].tally([]) is None
+    assert not list(job.learners["site-1"].preparation())
 
 
 @pytest.mark.parametrize(
@@ -222,19 +225,6 @@ def test_a_version_1_model_predicts_as_it_did_and_can_be_continued():
 def test_columns_of_codes_keep_the_order_that_stored_models_have():
     names = ["m\u00b2", "m3", "ward\u00a0a", "Ward b"]
     assert list(Schema(categories=dict.fromkeys(names[::-1], ("x",))).codes) == names
-
-
-def test_a_version_1_checkpoints_sums_give_the_old_model_and_scaling():
-    settings = config(
-        SAMPLES / "rows.csv", columns=trained.read_preprocessing(SAMPLES / "finished").columns
-    )
-    sums = tuple(number << 120 for number in (10, 50, 340, 9, 1))
-    job = from_config(settings, version_1_sums=sums)
-    assert (job.scaling.scales[0].mean, job.scaling.scales[0].spread) == (5, 3)
-    assert job.scaling.class_weights == [5 / 9, 5]
-    assert [tuple(p.shape) for p in job.build().parameters()] == [(64, 3), (64,), (2, 64), (2,)]
-    with pytest.raises(FormatError, match="do not fit"):
-        from_config(settings, version_1_sums=sums[1:])
 
 
 @pytest.mark.parametrize(

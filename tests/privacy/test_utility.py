@@ -16,13 +16,16 @@ from torch.utils.data import TensorDataset
 import fedga_secure as fedga
 from fedga_secure.analyses.metrics.predictions import Predictions
 from fedga_secure.analyses.metrics.results import Task
+from fedga_secure.analyses.sums import add_up
 from fedga_secure.config.data import Schema
+from fedga_secure.config.file import Config
+from fedga_secure.data.partition import Part
+from fedga_secure.data.preprocessing import Design
 from fedga_secure.disclosure import mechanism
 from fedga_secure.disclosure.budget import Budget
 from fedga_secure.privacy import scoring
 from fedga_secure.privacy.counting import Counts
-from fedga_secure.privacy.people import Part
-from fedga_secure.privacy.scaling import Survey
+from fedga_secure.privacy.rows import OwnRows
 from fedga_secure.protocol.site.journal import Journal
 
 CHANCE = np.random.default_rng(0)
@@ -44,35 +47,41 @@ def _repeatable(fix_chance):
 
 
 def surveyed(columns, epsilon=3, **ranges):
-    numbers = np.column_stack([*columns.values()])
-    budget = Budget(fedga.Privacy(epsilon=epsilon), len(numbers), Journal(), "")
-    rows = Part(numbers, numbers[:, :0], numbers[:, 0], expected=len(numbers))
-    survey, pooled = Survey(rows, Schema(numbers=[*columns]), "y", ranges), []
-    while tally := survey.tally(pooled, budget):
-        pooled.append(tuple(tally.numbers))
-    return *survey.totals(pooled), budget
+    """The scales that one private site finds, and its budget afterwards."""
+    numbers = np.column_stack([*columns.values()]).astype(float)
+    config = Config(privacy={"epsilon": epsilon, "ranges": ranges})
+    budget = Budget(config.privacy, len(numbers), Journal(), "")
+    codes, labels = np.zeros((len(numbers), 0), np.int32), np.zeros(len(numbers), int)
+    rows = Part(numbers, codes, labels, expected=len(numbers))
+    design = Design.of(Schema(classes=("a", "b"), numbers=[*columns]), config.model)
+    site = OwnRows("north", rows, None, config, design)
+    add_up([site.protected(config, budget).preparation()])
+    assert site.preprocessing.vocabulary is None
+    return site.preprocessing.scales, budget
 
 
 def test_scales_are_found_without_any_declared_range():
-    totals, hidden, budget = surveyed(COLUMNS)
-    assert not hidden
-    assert budget.left > 0.9 * budget.limit
-    for (name, values), scale in zip(COLUMNS.items(), totals.scales, strict=True):
-        assert abs(scale.mean - np.nanmean(values)) < 0.4 * np.nanstd(values), name
-        assert 0.5 < scale.spread / np.nanstd(values) < 2, name
+    trials = [surveyed(COLUMNS) for _ in range(25)]
+    assert all(budget.left > 0.9 * budget.limit for _, budget in trials)
+    for at, (name, values) in enumerate(COLUMNS.items()):
+        found = [(scales[at].mean, scales[at].spread) for scales, _ in trials]
+        mean, spread = np.median(found, axis=0)
+        assert abs(mean - np.nanmean(values)) < 0.4 * np.nanstd(values), name
+        assert 0.5 < spread / np.nanstd(values) < 2, name
 
 
-def test_a_few_peoples_values_do_not_show():
+def test_a_few_peoples_values_do_not_show(caplog):
     rare = np.where(np.arange(2000) < 3, 12345.0, np.nan)
     wild = np.where(np.arange(2000) < 3, 1e9, COLUMNS["age"])
-    totals, hidden, _ = surveyed({"rare": rare, "wild": wild})
-    assert hidden == ["rare"]
-    assert totals.scales[1].edges[-1] < 300
+    scales, _ = surveyed({"rare": rare, "wild": wild})
+    assert not scales[0].edges
+    assert "hid the scale of 'rare';" in caplog.text
+    assert scales[1].edges[-1] < 300
 
 
 def test_declared_ranges_cost_nothing():
-    totals, _, budget = surveyed(COLUMNS, age=(20, 100), **{"*": (0, 1)})
-    assert [scale.mean for scale in totals.scales[:2]] == [60, 0.5]
+    scales, budget = surveyed(COLUMNS, age=(20, 100), **{"*": (0, 1)})
+    assert [scale.mean for scale in scales[:2]] == [60, 0.5]
     assert not budget.charges
 
 

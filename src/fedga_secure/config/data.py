@@ -12,12 +12,12 @@ from fedga_secure.records import Section
 from fedga_secure.settings.run import Name
 
 Task = Literal["classification", "regression", "survival"]
-SPARE_CODES = 8  # shared by the values that a column's list lacks
+SPARE_CODES = 8  # the slots of a column that is not under `hashed`
 MAX_BUCKETS = 1 << 16
 
 
 def fold_text(text: str) -> str:
-    """Spelling that ignores letter case, spacing and Unicode form."""
+    """Return a spelling that ignores letter case, spacing and Unicode form."""
     normal = unicodedata.normalize("NFKC", text)
     return " ".join(normal.strip("\ufeff\u200b\0").casefold().split())
 
@@ -33,6 +33,7 @@ class Schema(Section):
     numbers: tuple[str, ...] = ()
     dates: tuple[str, ...] = ()
     categories: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    # Slots for unlisted values: filled with common names, or under privacy by hashing.
     hashed: dict[str, Annotated[int, Field(ge=2, le=MAX_BUCKETS)]] = Field(default_factory=dict)
     units: dict[str, str] = Field(default_factory=dict)  # of numbers whose cells name one
     shape: tuple[PositiveInt, ...] = ()  # of one sample, for arrays instead of tables
@@ -48,7 +49,7 @@ class Schema(Section):
     def codes(self) -> dict[str, int]:
         """How many codes each categorical column has, in the order that rows hold them.
 
-        Code 0 is missing, the listed values follow, and any other value is hashed to the rest.
+        Code 0 is missing, the listed values follow, and the rest are slots for other values.
         Stored models depend on this order.
         """
         return {
@@ -58,6 +59,7 @@ class Schema(Section):
 
     @property
     def features(self) -> list[str]:
+        """The columns that a model learns from, in the order that rows hold them."""
         return [*self.numbers, *self.dates, *self.codes]
 
 
@@ -76,6 +78,8 @@ class Spelling(Section):
 
 
 class Data(Spelling):
+    """The `[data]` section: where the rows are, what to predict, and how to divide them."""
+
     path: Path | None = None
     sites: dict[Name, Path] = Field(default_factory=dict)
     factory: Reference | None = None

@@ -2,9 +2,11 @@
 
 import hashlib
 import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -12,14 +14,14 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from fedga_secure.arrays import Floats, Indices
+from fedga_secure.analyses.scaling.scale import Scale
+from fedga_secure.arrays import Flags, Floats, Indices
 from fedga_secure.config.data import Schema
 from fedga_secure.config.file import Config
 from fedga_secure.config.model import Model
-from fedga_secure.data.census import Totals
+from fedga_secure.data.guessing.target import with_positive
 from fedga_secure.data.rows import Rows
-from fedga_secure.data.scales import Scale
-from fedga_secure.data.target import with_positive
+from fedga_secure.disclosure.coarsening import UNKNOWN
 from fedga_secure.learning import batches, models, modes, survival
 from fedga_secure.learning.generators import seeded
 from fedga_secure.learning.table_model import MISSING, TableModel
@@ -32,7 +34,7 @@ _CELLS_AT_ONCE = 1 << 16
 
 
 class Design(Record):
-    """What the model looks like. The config and the columns settle it before any pooling."""
+    """What the model looks like. The config and the columns settle it before anything is summed."""
 
     columns: Schema
     model: Model
@@ -40,15 +42,34 @@ class Design(Record):
 
     @classmethod
     def of(cls, columns: Schema, model: Model) -> Self:
+        """Return the design of a new run."""
         return cls(columns=columns, model=model, plain=bool(model.factory or columns.shape[1:]))
 
     def build(self, folder: Path, seed: int = 0) -> nn.Module:
-        columns, outputs = self.columns, len(self.columns.classes) or 1
+        """Make an untrained model. `folder` holds the module of its factory, if it has one."""
+        columns = self.columns
+        outputs = len(columns.classes) or 1
         if self.plain:
-            shape = columns.shape or (self._numbers + sum(self._indicators),)
+            shape = columns.shape or (self._numbers + sum(self._last_codes),)
             return models.build(self.model, folder, seed, shape, outputs)
         with seeded(seed, []):
             return TableModel(self._numbers, [*columns.codes.values()], self.model.hidden, outputs)
+
+    @property
+    def is_image(self) -> bool:
+        """Whether a sample has several axes, and so no columns."""
+        return len(self.columns.shape) > 1
+
+    @cached_property
+    def slots(self) -> dict[str, int]:
+        """How many unlisted values the model has room for in each column of codes."""
+        columns = self.columns
+        if self.plain:  # it has no spare codes
+            return {name: columns.hashed.get(name, 0) for name in columns.codes}
+        return {name: count - 1 - self._listed(name) for name, count in columns.codes.items()}
+
+    def _listed(self, column: str) -> int:
+        return len(self.columns.categories.get(column, ()))
 
     @property
     def _numbers(self) -> int:
@@ -56,58 +77,72 @@ class Design(Record):
         return math.prod(columns.shape) if columns.shape else len(columns.numbers + columns.dates)
 
     @cached_property
-    def _indicators(self) -> list[int]:
-        """A plain input has a 0 or 1 for each listed category, and each hashed column's bucket."""
-        columns = self.columns
-        return [
-            count - 1 if name in columns.hashed else len(columns.categories[name])
-            for name, count in columns.codes.items()
-        ]
+    def _last_codes(self) -> list[int]:
+        """A plain input has a 0 or 1 for each code from 1 up to this."""
+        return [self._listed(name) + slots for name, slots in self.slots.items()]
 
 
 class Preprocessing(Design):
-    version: Literal[2] = 2
+    """All that is needed beside the weights to predict for new rows."""
+
+    version: Literal[3] = 3
     target: str
     event: str | None = None
     rows: int | None = Field(None, ge=1)  # over all sites; unknown for version 1
     scales: list[Scale]  # of the numbers and dates; an image's pixels share one
+    # The names in each column's slots. If it is None, values are hashed into the slots instead.
+    vocabulary: dict[str, tuple[str, ...]] | None = None
     target_mean: float = 0.0
     target_scale: float = 1.0
     class_weights: list[float] | None = None
     threshold: float = Field(0.5, ge=0, le=1)  # of two classes: the positive one from here up
 
     @model_validator(mode="after")
-    def _one_scale_for_each_number(self) -> Self:
-        if len(self.scales) != (1 if self.columns.shape[1:] else self._numbers):
+    def _fits_the_columns(self) -> Self:
+        if len(self.scales) != (1 if self.is_image else self._numbers):
             raise ValueError("the scales do not match the columns")
+        for column, names in (self.vocabulary or {}).items():
+            if len(names) > self.slots.get(column, 0):
+                raise ValueError("the vocabulary does not fit the columns")
         return self
 
     @classmethod
-    def from_totals(cls, config: Config, design: Design, totals: Totals) -> Self:
-        counts, weights = np.array(totals.class_counts), None
-        if len(counts):
-            even = counts.sum() / np.count_nonzero(counts)
-            weights = (even / np.where(counts > 0, counts, even)).tolist()
+    def of_run(
+        cls,
+        config: Config,
+        design: Design,
+        rows: int,
+        scales: Sequence[Scale],
+        class_weights: list[float] | None = None,
+        vocabulary: Mapping[str, tuple[str, ...]] | None = None,
+    ) -> Self:
+        """Put together what the sites found. `scales` are of what `preparation.measured` names."""
+        features, target = list(scales), Scale()
+        if design.columns.task == "regression":
+            target = features.pop()
         return cls(
             columns=design.columns,
             model=design.model,
             plain=design.plain,
             target=config.data.target or "y",
             event=config.data.event,
-            rows=totals.rows,
-            scales=totals.scales,
-            target_mean=totals.target.mean,
-            target_scale=totals.target.unit,
-            class_weights=weights,
+            rows=rows,
+            scales=[Scale.of_pixels(*features)] if design.is_image else features,
+            vocabulary=None if vocabulary is None else dict(vocabulary),
+            target_mean=target.mean,
+            target_scale=target.unit,
+            class_weights=class_weights,
             threshold=config.model.threshold or 0.5,
         )
 
     @property
     def positive(self) -> str | None:
+        """The class that the threshold is for, if there are two."""
         return with_positive(self.columns, None).positive
 
     @property
     def digest(self) -> str:
+        """A hash by which sites check that they start from the same preprocessing."""
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:32]
 
     def at_threshold(self, threshold: float | None) -> Self:
@@ -115,38 +150,54 @@ class Preprocessing(Design):
         return self if threshold is None else self.model_copy(update={"threshold": threshold})
 
     def coded(self, rows: Rows) -> Rows:
-        """Return the rows with the codes that the model takes. Doing it twice changes nothing."""
-        return rows
+        """Return the rows with the codes that the model takes. Doing it twice changes nothing.
 
-    def unknown(self, rows: Rows) -> NDArray[np.bool_]:
-        """Mark, for each row and category, the values that the model has no weight for."""
-        columns = self.columns
-        last = [
-            count if name in columns.hashed else len(columns.categories[name])
-            for name, count in columns.codes.items()
-        ]
-        return np.asarray(rows.codes > np.array(last, int))
+        An unlisted value gets the slot that has its name, or else UNKNOWN.
+        """
+        if rows.names is None:
+            return rows
+        if self.vocabulary is None:
+            return replace(rows, names=None)
+        codes = rows.codes.copy()
+        for at, column in enumerate(self.slots):
+            listed = self._listed(column)
+            names = self.vocabulary.get(column, ())
+            known = {name: code for code, name in enumerate(names, listed + 1)}
+            unlisted = codes[:, at] > listed
+            codes[unlisted, at] = [known.get(name, UNKNOWN) for name in rows.names[unlisted, at]]
+        return replace(rows, codes=codes, names=None)
+
+    def as_read(self, rows: Rows) -> Rows:
+        """Return the rows as the model reads them: coded, and without implausible numbers."""
+        rows = self.coded(rows)
+        if self.is_image:
+            return rows
+        return replace(rows, numbers=np.where(self._is_known(rows.numbers), rows.numbers, np.nan))
 
     def inputs(self, rows: Rows, at: Indices | slice = slice(None)) -> list[Tensor]:
-        """The model's arguments for one batch of the rows."""
-        numbers, codes = rows.numbers[at], torch.from_numpy(rows.codes[at]).long()
-        means, units, lows, highs = np.reshape(self._figures, (-1, 4)).T
-        known = (lows <= numbers) & (numbers <= highs)
+        """Return the model's arguments for one batch of the rows."""
+        batch = self.coded(rows.take(at))
+        numbers, codes = batch.numbers, torch.from_numpy(batch.codes).long()
+        is_known = self._is_known(numbers)
         scaled = numbers.astype(np.result_type(numbers.dtype, np.float32), order="C")
-        scaled -= means
-        scaled /= units
+        scaled -= [scale.mean for scale in self.scales]
+        scaled /= [scale.unit for scale in self.scales]
         clip = _PLAIN_CLIP if self.plain else _CLIP
-        values = torch.from_numpy(np.where(known, scaled, 0).clip(-clip, clip)).float()
+        values = torch.from_numpy(np.where(is_known, scaled, 0).clip(-clip, clip)).float()
         if self.plain:
-            hot = [codes[:, [k]] == torch.arange(1, n + 1) for k, n in enumerate(self._indicators)]
-            return [torch.cat([values, *hot], 1)]
+            indicators = [
+                codes[:, [column]] == torch.arange(1, last + 1)
+                for column, last in enumerate(self._last_codes)
+            ]
+            return [torch.cat([values, *indicators], 1)]
         ranks = np.empty(numbers.shape, np.float32)
         for column, scale in enumerate(self.scales):
             ranks[:, column] = scale.ranks(numbers[:, column])
-        ranks[~known] = MISSING
+        ranks[~is_known] = MISSING
         return [values, torch.from_numpy(ranks), codes]
 
     def targets(self, rows: Rows) -> Tensor:
+        """Return the rows' outcomes in the form that the loss takes."""
         if rows.events is not None:
             return survival.targets(rows.y, rows.events)
         if self.columns.classes:
@@ -155,13 +206,15 @@ class Preprocessing(Design):
 
     @torch.no_grad()
     def predict(self, model: nn.Module, rows: Rows) -> Floats:
-        """Class probabilities, quantities in the target's own unit, or log-risks."""
+        """Return class probabilities, quantities in the target's own unit, or log-risks."""
+        rows = self.coded(rows)
         size = min(1024, max(64, _CELLS_AT_ONCE // (self._numbers + 1)))
         parts = []
         with modes.evaluating(model):
             for start in range(0, len(rows), size):
-                inputs = self.inputs(rows, slice(start, start + size))
-                parts.append(model(*batches.to_model(inputs, None, model)[0]).cpu())
+                batch = self.inputs(rows, slice(start, start + size))
+                inputs, _ = batches.to_model(batch, None, model)
+                parts.append(model(*inputs).cpu())
         outputs = torch.cat(parts).double()
         if not self.columns.classes:
             return (outputs.flatten() * self.target_scale + self.target_mean).numpy()
@@ -170,19 +223,32 @@ class Preprocessing(Design):
         return outputs.softmax(1).numpy()
 
     def decide(self, probabilities: Floats) -> Indices:
-        """Each row's class number: of two classes by the threshold, or else the likeliest."""
+        """Give each row's class number: of two classes by the threshold, or else the likeliest."""
         if self.positive is None:
             return np.asarray(probabilities.argmax(1))
         code = self.columns.classes.index(self.positive)
         return np.where(probabilities[:, code] >= self.threshold, code, 1 - code)
 
-    def far_outside(self, rows: Rows) -> NDArray[np.bool_]:
-        """Rows by numbers and dates: where a value is far outside what training saw."""
+    def far_outside(self, rows: Rows) -> Flags:
+        """Mark, for each row and number or date, the values far outside what training saw."""
         if self.columns.shape:
             return np.zeros((len(rows), 0), bool)
         far = [scale.is_far(each) for scale, each in zip(self.scales, rows.numbers.T, strict=True)]
         return np.array(far, bool).reshape(len(far), len(rows)).T
 
+    def unknown(self, rows: Rows) -> Flags:
+        """Mark, for each row and column of codes, the values that the model does not know."""
+        codes = self.coded(rows).codes
+        if self.vocabulary is not None:
+            return np.asarray(codes == UNKNOWN)
+        # Where values are hashed, unlisted ones are expected and cannot be told apart.
+        is_closed = np.array([name not in self.columns.hashed for name in self.slots], bool)
+        return np.asarray(is_closed & (codes > [self._listed(name) for name in self.slots]))
+
+    def _is_known(self, numbers: NDArray[Any]) -> Flags:
+        lows, highs = np.reshape(self._limits, (-1, 2)).T
+        return np.asarray((lows <= numbers) & (numbers <= highs))
+
     @cached_property
-    def _figures(self) -> list[tuple[float, ...]]:
-        return [(scale.mean, scale.unit, *scale.tame) for scale in self.scales]
+    def _limits(self) -> list[tuple[float, float]]:
+        return [scale.limits for scale in self.scales]

@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedga_secure.arrays import Indices, Labels
+from fedga_secure.arrays import Flags, Indices, Labels
 from fedga_secure.learning import splits
 
 
 @dataclass(frozen=True)
 class Rows:
+    """Arrays that each have one entry for each row."""
+
     numbers: NDArray[Any]  # numbers, then dates; NaN where missing. Or arrays, as they come
     codes: NDArray[np.int32]  # one column for each of `Schema.codes`
     y: Labels  # class numbers, quantities or times
-    events: NDArray[np.bool_] | None = None  # whether each time ended in the event
-    groups: Labels | None = None
+    events: Flags | None = None  # whether each time ended in the event
+    groups: Labels | None = None  # whose each row is, if a person may have several
     sites: Labels | None = None
     # Shaped like `codes`: the text of each value that the schema does not list, or else "".
     names: NDArray[np.object_] | None = None
@@ -27,23 +29,27 @@ class Rows:
 
     @property
     def strata(self) -> Labels:
-        """What a split keeps evenly spread."""
+        """The outcomes that a split keeps evenly spread."""
         return self.y if self.events is None else self.events
 
     @property
     def people(self) -> int:
+        """How many people the rows belong to."""
         return len(self if self.groups is None else np.unique(self.groups))
 
-    def _arrays(self) -> dict[str, NDArray[Any]]:
-        return {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+    @property
+    def persons(self) -> Indices | None:
+        """Each row's person, numbered from 0, or None if every row is another person."""
+        return None if self.groups is None else np.unique(self.groups, return_inverse=True)[1]
 
-    def take(self, at: Indices) -> "Rows":
+    def take(self, at: Indices | slice) -> "Rows":
+        """Return the rows at these places."""
         taken: dict[str, Any] = {name: each[at] for name, each in self._arrays().items()}
         return replace(self, **taken)
 
     @staticmethod
     def joined(parts: Sequence["Rows"]) -> "Rows":
-        """Several sites' rows. Each site's people stay its own."""
+        """Put several sites' rows together. Each site's people stay its own."""
         whole: dict[str, Any] = {
             name: np.concatenate([getattr(part, name) for part in parts])
             for name in parts[0]._arrays().keys() - {"groups"}
@@ -52,3 +58,6 @@ class Rows:
             own = [splits.units(len(part), part.groups) for part in parts]
             whole["groups"] = np.concatenate([each * len(own) + k for k, each in enumerate(own)])
         return replace(parts[0], **whole)
+
+    def _arrays(self) -> dict[str, NDArray[Any]]:
+        return {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}

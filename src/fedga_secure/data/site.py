@@ -1,4 +1,4 @@
-"""A learner on rows that can be scaled only once all sites have pooled their statistics."""
+"""One site's rows as a learner, which can train once the sites have found the preprocessing."""
 
 import logging
 import math
@@ -12,15 +12,16 @@ from torch import Tensor, nn
 from fedga_secure.analyses.metrics.concordance import pairs
 from fedga_secure.analyses.metrics.judge import Evidence, judge
 from fedga_secure.analyses.metrics.results import Task
+from fedga_secure.analyses.sums import Analysis
 from fedga_secure.analyses.tallies import Sums, Tally, advance
 from fedga_secure.config.file import Config
-from fedga_secure.data.census import Census
 from fedga_secure.data.evidence import Predictor, task_of
+from fedga_secure.data.partition import random_for
+from fedga_secure.data.preparation import Preparation
 from fedga_secure.data.preprocessing import Design, Preprocessing
 from fedga_secure.data.rows import Rows
-from fedga_secure.data.scales import Scale
-from fedga_secure.data.sources import random_for
-from fedga_secure.errors import DataError
+from fedga_secure.data.withholding import without_rare_values
+from fedga_secure.errors import ConfigError, DataError
 from fedga_secure.learning import splits, survival, table_model
 from fedga_secure.learning.learner import Score
 from fedga_secure.learning.objective import Objective
@@ -30,72 +31,95 @@ from fedga_secure.learning.trainer import Trainer
 log = logging.getLogger("fedga_secure")
 
 
-def _c_index(risks: Tensor, target: Tensor) -> float:
-    right, known = pairs(target[:, 0].numpy(), target[:, 1].bool().numpy(), risks.flatten().numpy())
-    return float(right.sum() / known.sum()) if known.any() else math.nan
-
-
 class RowLearner:
-    """Given a whole `Preprocessing` as its design, it keeps that and pools nothing."""
+    """Trains on one site's `rows`, less those that it holds out, and keeps its `test` rows.
+
+    If `design` is a whole `Preprocessing`, as from an earlier run, nothing is summed to find one.
+    """
 
     def __init__(
         self, name: str, rows: Rows, test: Rows | None, config: Config, design: Design
     ) -> None:
         self.name, self.test = name, test
         self._rows, self._config, self._design = rows, config, design
-        self._stored = design if isinstance(design, Preprocessing) else None
         self._objective = Objective() if rows.events is None else survival.objective(_c_index)
         # A user's model, and one from before settings followed the size, keep the general ones.
-        self._suited = not design.model.factory and not (self._stored and not self._stored.rows)
+        is_version_1 = isinstance(design, Preprocessing) and not design.rows
+        self._has_table_defaults = not design.model.factory and not is_version_1
+
         holdout = config.training.holdout
-        if self._suited and "holdout" not in config.training.model_fields_set:
+        if self._has_table_defaults and "holdout" not in config.training.model_fields_set:
             holdout = table_model.HOLDOUT
         random = random_for(config.seed, "holdout", name)
         try:
             self._kept, self._held = splits.hold_out(rows.strata, holdout, random, rows.groups)
         except DataError as error:
             raise DataError(f"{name}: {error}") from None
-        self.samples = len(self._kept)
-        balanced = config.data.class_weights == "balanced" and bool(design.columns.classes)
-        self._census = Census(rows, design.columns, balanced, config.seed)
+
         self.preprocessing: Preprocessing | None = None
         self._evidence: Evidence | None = None
-        if self._stored:
-            self._adopt(self._stored)
+        if isinstance(design, Preprocessing):
+            self._adopt(design)
+
+    @property
+    def samples(self) -> int:
+        """How many rows it trains on."""
+        return len(self._kept)
 
     @property
     def training(self) -> Rows:
+        """The rows that it trains on, as they were read."""
         return self._rows.take(self._kept)
 
     @property
     def held_out(self) -> Rows:
+        """The rows by which it scores a model."""
         return self._rows.take(self._held)
 
     def afresh(self) -> Self:
-        """The same site before any pooling."""
-        design = self._stored.model_copy() if self._stored else self._design
-        return type(self)(self.name, self._rows, self.test, self._config, design)
+        """Return the same site as it was before any run."""
+        return type(self)(self.name, self._rows, self.test, self._config, self._design.model_copy())
 
     def alone(self) -> Self:
         """Return the site for a run by itself, in which it has nobody to withhold anything from."""
         config = self._config.changed(min_people=1)
         return type(self)(self.name, self._rows, self.test, config, self._design.model_copy())
 
-    def tally(self, pooled: Sequence[Sums]) -> Tally | None:
-        return None if self._stored else self._census.tally(pooled)
-
-    def prepare(self, pooled: Sequence[Sums]) -> None:
-        if not self._stored:
-            totals = self._census.totals(pooled)
-            self._adopt(Preprocessing.from_totals(self._config, self._design, totals))
-            if self._design.columns.task == "regression":
-                self._compare(self._config.data.target or "y", totals.target, -1)
+    def preparation(self) -> Analysis[None]:
+        """Find the preprocessing together with the other sites, unless it was given."""
+        preparation = Preparation(self.name, self._config, self._design)
+        if isinstance(self._design, Preprocessing):
+            preparation.warn_of_other_units(self._rows, self._design.scales)
+        else:
+            self._adopt((yield from preparation.exact(self._rows, self.training)))
 
     def train(self, model: nn.Module, round: int) -> float | None:
-        return self._trainer.train(model, round)
+        """Train for one round, and return the mean loss, or None if there was nothing to train on.
+
+        The rule for small counts is applied to the rows that this round draws. At a large site
+        those are a sample, which may have one person with a code that many others have too.
+        """
+        assert self.preprocessing
+        batches = list(self._trainer.batches())
+        if not batches:
+            return None
+        drawn = np.unique(np.concatenate(batches))
+        shown = without_rare_values(
+            self.preprocessing.as_read(self._coded.take(drawn)),
+            self._config.min_people,
+            random_for(self._config.seed, "stand-ins", self.name, str(round)),
+            has_classes=bool(self._design.columns.classes),
+        )
+        if shown is None:
+            return None
+        inputs, targets = self.preprocessing.inputs, self.preprocessing.targets(shown)
+        places = (drawn.searchsorted(batch) for batch in batches)
+        ready = ([*inputs(shown, at), targets[at]] for at in places)
+        return self._trainer.fit(model, ready, round)
 
     def score(self, model: nn.Module) -> Score:
-        return self._judge.score(model, self._trainer.held_out_batches())
+        """Judge a model on the held-out rows."""
+        return self._scoring.score(model, self._trainer.held_out_batches())
 
     def evaluate(self, model: nn.Module, pooled: Sequence[Sums]) -> Tally | None:
         """Everything that leaves this site about its test and held-out rows passes here."""
@@ -115,31 +139,51 @@ class RowLearner:
         test = self.test or self._rows.take(self._held[:0])
         return Predictor(self.preprocessing, model).evidence(self.task, test, self.held_out)
 
-    def _adopt(self, scaling: Preprocessing) -> None:
-        self.preprocessing = scaling
-        rows, targets = self._rows, scaling.targets(self._rows)
+    def _adopt(self, preprocessing: Preprocessing) -> None:
+        self.preprocessing = preprocessing
+        self._coded = preprocessing.coded(self._rows)
+        if preprocessing.class_weights:
+            self._objective.class_weights = torch.tensor(preprocessing.class_weights)
+        has_plain_classes = preprocessing.columns.classes and not preprocessing.class_weights
+        self._scoring = self._objective
+        if self._has_table_defaults and has_plain_classes:
+            self._scoring = table_model.brier_objective()
+        self._trainer = self._trainer_for(preprocessing)
+        if not self._config.privacy:
+            self._check_min_people()
+
+    def _trainer_for(self, preprocessing: Preprocessing) -> Trainer:
+        """Its training batches are row numbers, from which `train` makes the real ones."""
+        rows, targets = self._coded, preprocessing.targets(self._coded)
 
         def batch(numbers: list[int]) -> list[Tensor]:
             at = np.array(numbers)
-            return [*scaling.inputs(rows, at), targets[at]]
+            return [*preprocessing.inputs(rows, at), targets[at]]
 
-        data, held_out = (
-            Samples(range(len(rows)), batch, torch.from_numpy(part))
-            for part in (self._kept, self._held)
-        )
         training = self._config.training
-        if self._suited and scaling.rows:
-            training = table_model.training_for(scaling.rows, training)
-        if scaling.class_weights:
-            self._objective.class_weights = torch.tensor(scaling.class_weights)
-        self._trainer = Trainer(
-            data, held_out, training, self._objective, rounds=self._config.rounds
+        if self._has_table_defaults and preprocessing.rows:
+            training = table_model.training_for(preprocessing.rows, training)
+        return Trainer(
+            Samples(range(len(rows)), np.array, torch.from_numpy(self._kept)),
+            Samples(range(len(rows)), batch, torch.from_numpy(self._held)),
+            training,
+            self._objective,
+            rounds=self._config.rounds,
         )
-        is_usual = self._suited and scaling.columns.classes and not scaling.class_weights
-        self._judge = table_model.judge_of_classes() if is_usual else self._objective
-        for at, name in enumerate(scaling.columns.numbers):
-            self._compare(name, scaling.scales[at], at)
 
-    def _compare(self, name: str, pooled: Scale, column: int) -> None:
-        if mismatch := pooled.mismatch(self._census.columns[column]):
-            log.warning("%s: %r %s. Check its unit and its codes.", self.name, name, mismatch)
+    def _check_min_people(self) -> None:
+        training, fewest = self._trainer.training, self._config.min_people
+        drawn = training.batch_size * training.local_steps
+        if not training.epochs and 0 < drawn < fewest:
+            raise ConfigError(
+                f"a round would train on {drawn} rows, but min_people is {fewest}; "
+                "raise training.batch_size or training.local_steps"
+            )
+        if self.training.people < fewest:
+            log.warning("%s has under %d people to train on, so it only scores.", self.name, fewest)
+
+
+def _c_index(risks: Tensor, target: Tensor) -> float:
+    times, events = target[:, 0].numpy(), target[:, 1].bool().numpy()
+    right, known = pairs(times, events, risks.flatten().numpy())
+    return float(right.sum() / known.sum()) if known.any() else math.nan

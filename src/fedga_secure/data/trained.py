@@ -1,52 +1,42 @@
 """A finished run's preprocessing and model: to predict with, or to start another run from."""
 
 from pathlib import Path
-from typing import Literal
 
-from pydantic import ConfigDict
 from torch import nn
 
-from fedga_secure.analyses.tallies import Sums
 from fedga_secure.config.data import Schema
 from fedga_secure.config.file import Config
 from fedga_secure.data.preprocessing import FILE, Preprocessing
 from fedga_secure.errors import ConfigError, DataError, bullets
 from fedga_secure.learning import models
-from fedga_secure.migrate.preprocessing import Version1
-from fedga_secure.records import Record, parse
+from fedga_secure.migrate.preprocessing import upgraded
+from fedga_secure.records import parse
 from fedga_secure.settings.run import differences, flatten
 from fedga_secure.storage import read_file
 
 MODEL = "model.safetensors"
 
 
-class _Versioned(Record):
-    model_config = ConfigDict(extra="ignore")
-
-    version: Literal[1, 2] = 1
-
-
 def read_preprocessing(run: Path) -> Preprocessing:
+    """Read the preprocessing in a finished run's folder, which any release may have written."""
     if not (path := run / FILE).exists():
         raise DataError(f"{run} is not a finished run on data files: it has no {path.name}")
     stored = read_file(path, "the preprocessing")
-    if parse(_Versioned, stored, str(path)).version == 1:
-        stored = parse(Version1, stored, str(path)).upgraded()
-    return parse(Preprocessing, stored, str(path))
-
-
-def from_version_1_sums(config: Config, schema: Schema, sums: Sums) -> Preprocessing:
-    return parse(Preprocessing, Version1.from_sums(config, schema, sums).upgraded(), "a checkpoint")
+    return parse(Preprocessing, upgraded(stored, str(path)), str(path))
 
 
 def load_run(run: Path, code: Path) -> tuple[Preprocessing, nn.Module]:
-    """`code` is the folder that holds the module of the model's factory, if it has one."""
-    scaling = read_preprocessing(run)
-    if (factory := scaling.model.factory) and not _is_local(factory, code):
+    """Return a finished run's preprocessing and model.
+
+    `code` is the folder that holds the module of the model's factory, if it has one.
+    """
+    preprocessing = read_preprocessing(run)
+    factory = preprocessing.model.factory
+    if factory and not _is_local(factory, code):
         raise ConfigError(f"the model is built by {factory}; give its module's folder with --code")
-    model = scaling.build(code.resolve())
+    model = preprocessing.build(code.resolve())
     models.load(model, run / MODEL)
-    return scaling, model
+    return preprocessing, model
 
 
 def _is_local(factory: str, folder: Path) -> bool:
@@ -56,7 +46,10 @@ def _is_local(factory: str, folder: Path) -> bool:
 
 
 def continued(run: Path, config: Config) -> Preprocessing:
-    """An earlier run's preprocessing for this config. What the config leaves open, it settles."""
+    """Return an earlier run's preprocessing, for a run with this config to start from.
+
+    The earlier run settles what the config leaves open. Whatever they differ in is refused by name.
+    """
     earlier = read_preprocessing(run)
     stated = config.model.model_dump(include=config.model.model_fields_set - {"threshold"})
     model = earlier.model.changed(**stated | {"factory": config.model.factory})

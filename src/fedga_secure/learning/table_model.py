@@ -6,6 +6,7 @@ additive path.
 """
 
 import math
+from bisect import bisect
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
@@ -14,12 +15,15 @@ import torch
 from torch import Tensor, nn
 
 from fedga_secure.learning.objective import Objective
+from fedga_secure.learning.private import defaults
 from fedga_secure.settings.training import Training
 
 MISSING = -1.0  # in place of a rank
 HOLDOUT = 0.1
 _MOST_WAVES, _FEWEST_WAVES = 48, 2
 _WAVE_WEIGHTS = 4096  # about so many in all, since every weight travels in every round
+_WIDTH_HALVES_AT = 49, 257  # columns
+_BATCH_DOUBLES_AT = 1500, 4000, 50_000  # rows
 _FADING = 0.8  # faster waves are fainter, so a sharp bend takes more evidence than a gentle one
 _ADDITIVE_WAVES = 0.35  # and any bend takes more than a straight line
 
@@ -28,7 +32,8 @@ class TableModel(nn.Module):
     """The sum of one curve for each column, and of a network that lets the columns interact.
 
     A curve is made of a number's terms: its value, whether it is missing, and cosines of its rank.
-    Without hidden layers the model is linear.
+    Without hidden layers the model is linear. `numbers` is how many columns of numbers there are,
+    and `codes` how many codes each of the other columns has.
     """
 
     def __init__(
@@ -36,20 +41,25 @@ class TableModel(nn.Module):
     ) -> None:
         super().__init__()
         columns = numbers + len(codes)
-        width = 4 if columns <= 48 else 2 if columns <= 256 else 1  # features of each column
+        width = 4 // 2 ** bisect(_WIDTH_HALVES_AT, columns)  # features of each column
         affordable = _WAVE_WEIGHTS // max(1, numbers * (width + outputs))
         self._waves = min(max(affordable, _FEWEST_WAVES), _MOST_WAVES) if hidden else 0
-        self._codes = tuple(accumulate(codes, initial=0))[:-1]  # where each column's codes start
+        self._first_codes = tuple(accumulate(codes, initial=0))[:-1]  # of each column
         terms = 2 + self._waves
         self.additive = _Additive(numbers * terms, sum(codes), outputs)
         self.network = _Network(numbers, terms, codes, width, hidden, outputs) if hidden else None
 
     def forward(self, values: Tensor, ranks: Tensor, codes: Tensor) -> Tensor:
-        """`values` are standardised, and zero where missing; `ranks` are 0 to 1, or MISSING."""
+        """Predict for a batch, whose arguments each have one entry for each row and column.
+
+        `values` are standardised, and zero where missing. `ranks` are 0 to 1, or MISSING. `codes`
+        count from 0 in each column; a negative one is unknown, and has no weight.
+        """
         values, ranks = values[..., None], ranks[..., None]
-        missing, speeds = (ranks < 0).to(ranks), torch.arange(1, self._waves + 1).to(ranks)
+        missing = (ranks < 0).to(ranks)
+        speeds = torch.arange(1, self._waves + 1).to(ranks)
         waves = torch.cos(ranks * (torch.pi * speeds)) * (1 - missing) * speeds**-_FADING
-        codes = codes + codes.new_tensor(self._codes)
+        codes = torch.where(codes < 0, codes, codes + codes.new_tensor(self._first_codes))
         terms = torch.cat([values, missing, _ADDITIVE_WAVES * waves], 2)
         output: Tensor = self.additive(terms, codes)
         if self.network:
@@ -71,7 +81,7 @@ class _Additive(nn.Module):
         if self.numbers is not None:
             output = nn.functional.linear(terms.flatten(1), self.numbers, self.bias)
         if self.codes is not None:
-            output = output + nn.functional.embedding(codes, self.codes).sum(1)
+            output = output + _look_up(codes, self.codes).sum(1)
         return output
 
 
@@ -108,25 +118,36 @@ class _Network(nn.Module):
             curves = self.numbers.unflatten(0, (-1, self._width))
             features.append(torch.einsum("bnt,nwt->bnw", terms, curves).flatten(1))
         if self.codes is not None:
-            features.append(nn.functional.embedding(codes, self.codes).flatten(1))
+            features.append(_look_up(codes, self.codes).flatten(1))
         return self.layers(torch.cat(features, 1))
 
 
-def judge_of_classes() -> Objective:
-    """The Brier score. One unlucky row among a few held-out ones can decide the cross-entropy,
-    which then favours a model that is hardly trained."""
+def _look_up(codes: Tensor, weights: Tensor) -> Tensor:
+    """Each code's weights, or zeros for an unknown one."""
+    return nn.functional.embedding(codes.clamp(min=0), weights) * (codes >= 0)[..., None]
+
+
+def brier_objective() -> Objective:
+    """Return the Brier score and accuracy, by which held-out rows judge a model of classes.
+
+    One unlucky row among a few can decide the cross-entropy, which then favours a model that is
+    hardly trained.
+    """
 
     def brier(logits: Tensor, labels: Tensor) -> Tensor:
         truth = nn.functional.one_hot(labels, logits.shape[1])
         return (logits.softmax(1) - truth).square().sum(1).mean() / 2
 
-    return Objective(brier, lambda logits, labels: (logits.argmax(1) == labels).float().mean())
+    def accuracy(logits: Tensor, labels: Tensor) -> Tensor:
+        return (logits.argmax(1) == labels).float().mean()
+
+    return Objective(brier, accuracy)
 
 
 def training_for(rows: int, given: Training) -> Training:
-    """The settings for so many rows over all sites, except where the user has set them."""
+    """Return the settings for so many rows over all sites, except where the user has set them."""
     suited: dict[str, Any] = {
-        "batch_size": 32 if rows < 1500 else 64 if rows < 4000 else 128 if rows < 50_000 else 256,
+        "batch_size": 32 * 2 ** bisect(_BATCH_DOUBLES_AT, rows),
         "local_steps": min(max(rows // 100, 10), 40),
         "weight_decay": min(3 / rows, 0.05),
     }
@@ -135,3 +156,17 @@ def training_for(rows: int, given: Training) -> Training:
         suited |= {"lr": 0.006, "schedule": "linear", "eps": 0.07 / math.sqrt(rows)}
     unset = {name: value for name, value in suited.items() if name not in given.model_fields_set}
     return given.changed(**unset)
+
+
+def private_training_for(people: int, epsilon: float, given: Training) -> Training:
+    """Return the settings under differential privacy, except where the user has set them.
+
+    The more of a step is noise, the shorter it is, or the hidden layers would fill with it.
+    """
+    lr = 0.012 * min(1.0, (people * epsilon / 5000) ** 0.25)
+    return defaults.training_for(given, size=512, steps=5, lr=lr)
+
+
+def private_clip_for(people: int, epsilon: float) -> float:
+    """Return the mildest clipping that the noise allows, as it makes a rare outcome look rarer."""
+    return min(5.0, max(defaults.CLIP, math.sqrt(people * epsilon) / 30))

@@ -1,6 +1,7 @@
 """A private site whose data is a table."""
 
-import logging
+import hashlib
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -10,24 +11,32 @@ from torch import nn
 
 from fedga_secure.analyses.metrics.predictions import Predictions
 from fedga_secure.analyses.metrics.results import Results, Task
+from fedga_secure.analyses.scaling.scale import Scale
+from fedga_secure.analyses.sums import Analysis
 from fedga_secure.analyses.tallies import Sums, Tally
 from fedga_secure.arrays import Indices
 from fedga_secure.config.file import Config
 from fedga_secure.crypto import streams
 from fedga_secure.data.evidence import Predictor, beside_truth, task_of
+from fedga_secure.data.partition import Part
+from fedga_secure.data.preparation import Preparation, measured
 from fedga_secure.data.preprocessing import Preprocessing
 from fedga_secure.data.rows import Rows
 from fedga_secure.data.site import RowLearner
 from fedga_secure.disclosure.budget import Budget
+from fedga_secure.disclosure.counting import NoisyCounting
+from fedga_secure.learning import table_model
 from fedga_secure.learning.generators import devices_of, seeded
 from fedga_secure.learning.objective import Objective
-from fedga_secure.privacy import counting, defaults, isolation, scoring
-from fedga_secure.privacy.gradients import Source
-from fedga_secure.privacy.learners import PrivateLearner, trained_parameters
-from fedga_secure.privacy.people import Part, People
-from fedga_secure.privacy.scaling import Survey
+from fedga_secure.learning.private import isolation
+from fedga_secure.learning.private.gradients import Source
+from fedga_secure.learning.private.learner import PrivateLearner, trained_parameters
+from fedga_secure.learning.private.people import RowsByPerson
+from fedga_secure.privacy import counting, scoring
+from fedga_secure.settings.run import Settings
 
-log = logging.getLogger("fedga_secure")
+_LEAST_SHARE, _MOST_SHARE = 0.02, 0.2  # of the budget, for the first stage of counting
+_WANTED_NOISE = 0.05  # of a site's people
 
 
 class OwnRows(RowLearner):
@@ -39,8 +48,29 @@ class OwnRows(RowLearner):
         return self._rows
 
     @property
+    def samples(self) -> int:
+        """The public number of people that it trains on."""
+        return self.rows.expected
+
+    @property
     def head_count(self) -> int:
+        """The public number of its people, those who are set aside for testing included."""
         return self.rows.expected + (self.test.expected if isinstance(self.test, Part) else 0)
+
+    @property
+    def division(self) -> str:
+        """A digest of its training and test rows, which are the same after a restart."""
+        digest = hashlib.sha256()
+        for rows in filter(None, (self.rows, self.test)):
+            for array in (rows.numbers, rows.codes, rows.y, rows.persons):
+                if array is not None:
+                    digest.update(f"{array.shape}".encode() + array.tobytes())
+        return digest.hexdigest()
+
+    def protected(self, settings: Settings, budget: Budget) -> "PrivateRowLearner":
+        """Return the learner that trains on these rows, and pays from `budget`."""
+        assert isinstance(settings, Config)
+        return PrivateRowLearner(settings, budget, self)
 
     @property
     def task(self) -> Task:
@@ -55,13 +85,15 @@ class PrivateRowLearner(PrivateLearner):
     def __init__(self, config: Config, budget: Budget, own: OwnRows) -> None:
         assert config.privacy
         rows, source = own.rows, Source(self._batch, is_rowwise=True)
-        people = People(len(rows), rows.groups)
+        people = RowsByPerson(len(rows), rows.groups)
         super().__init__(config, budget, rows.expected, people, source, Objective())
         self._own, self._config, self._privacy = own, config, config.privacy
-        self._design, self._stored = own._design, own._stored
-        target = config.data.target or "y"
-        self._survey = Survey(rows, self._design.columns, target, config.privacy.ranges)
-        self._use(Preprocessing.from_totals(config, self._design, self._survey.blank()))
+        self._design = own._design
+        self._preparation = Preparation(own.name, config, self._design)
+        columns = measured(config, self._design.columns)
+        self._counted = len(columns) - len(self._preparation.declared)
+        # The model is tried out before any scale is known.
+        self._use(Preprocessing.of_run(config, self._design, 1, [Scale()] * len(columns)))
         self._evaluations: dict[bytes, Tally] = {}  # by the model
         self.unit = "row" if rows.groups is None else repr(config.data.group_column)
 
@@ -69,22 +101,25 @@ class PrivateRowLearner(PrivateLearner):
     def is_prepared(self) -> bool:
         return self._scaling is self._own.preprocessing
 
-    def tally(self, pooled: Sequence[Sums]) -> Tally | None:
-        if not (self._stored or pooled) and self.is_exhausted:
-            raise self.budget.exhausted()
-        return None if self._stored else self._survey.tally(pooled, self.budget)
+    def preparation(self) -> Analysis[None]:
+        """Find the preprocessing from noisy counts, unless it was given."""
+        if isinstance(self._design, Preprocessing):
+            preprocessing = self._design
+        else:
+            rows = self._own.rows.take(self._people.one_row_each())
+            counting = NoisyCounting(self._spend_on_scales)
+            preprocessing = yield from self._preparation.private(rows, self.samples, counting)
+        self._use(preprocessing)
+        self._own._adopt(preprocessing)
 
-    def prepare(self, pooled: Sequence[Sums]) -> None:
-        if not (scaling := self._stored):
-            totals, hidden = self._survey.totals(pooled)
-            scaling = Preprocessing.from_totals(self._config, self._design, totals)
-            if hidden:
-                log.warning(
-                    "%s: the noise hid the scale of %.200s; declare it under [privacy.ranges].",
-                    *(self._own.name, ", ".join(map(repr, hidden))),
-                )
-        self._use(scaling)
-        self._own._adopt(scaling)
+    def _spend_on_scales(self, share: float) -> float:
+        """Buy about as little noise as the counts need, and leave most for training."""
+        budget = self.budget
+        if self.is_exhausted:
+            raise budget.exhausted()
+        wanted = budget.price_of(_WANTED_NOISE * self.samples / math.sqrt(self._counted))
+        amount = min(max(wanted, _LEAST_SHARE * budget.left), _MOST_SHARE * budget.left)
+        return budget.spend("statistics", share * amount)
 
     def evaluate(self, model: nn.Module, pooled: Sequence[Sums]) -> Tally | None:
         """Asked again, it says the same. Test rows from elsewhere may be people who trained."""
@@ -97,7 +132,7 @@ class PrivateRowLearner(PrivateLearner):
             if self._evaluations:
                 raise self.budget.exhausted()
             noise = self.budget.spend("evaluation", self.budget.left_for_evaluation)
-            rows = test.take(People(len(test), test.groups).one_row_each())
+            rows = test.take(RowsByPerson(len(test), test.groups).one_row_each())
             task = task_of(self._scaling, self._config.model.threshold)
             bands = scoring.bands_for(self._scaling.rows or 0, self._privacy.epsilon)
             found = scoring.histograms(task, self._predictions(model, rows), bands)
@@ -127,8 +162,10 @@ class PrivateRowLearner(PrivateLearner):
         self._scaling, self._targets = scaling, scaling.targets(self._own.rows)
         if not scaling.plain:
             people, epsilon = scaling.rows or 1, self._privacy.epsilon
-            self._training = defaults.table_training(self._config.training, people, epsilon)
-            self._clip = self._privacy.clip or defaults.table_clip(people, epsilon)
+            self._training = table_model.private_training_for(
+                people, epsilon, self._config.training
+            )
+            self._clip = self._privacy.clip or table_model.private_clip_for(people, epsilon)
 
     def _batch(self, at: Indices) -> list[torch.Tensor]:
         return [*self._scaling.inputs(self._own.rows, at), self._targets[at]]

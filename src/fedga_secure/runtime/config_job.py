@@ -1,16 +1,18 @@
 """The job that a config describes: on data files, or from factories."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
 from fedga_secure.analyses.tallies import Sums
+from fedga_secure.config.data import Schema
 from fedga_secure.config.file import Config
 from fedga_secure.data import sources, trained
-from fedga_secure.data.preprocessing import Design
+from fedga_secure.data.preprocessing import Design, Preprocessing
 from fedga_secure.data.site import RowLearner
 from fedga_secure.errors import ConfigError, require
 from fedga_secure.learning import models
+from fedga_secure.migrate.pooled_sums import from_0_1
 from fedga_secure.report.record import hashes
 from fedga_secure.runtime.job import Job, from_datasets
 from fedga_secure.runtime.row_job import RowJob
@@ -21,21 +23,24 @@ def from_config(
     site: str | None = None,
     *,
     start_from: Path | None = None,
+    preprocessing: Preprocessing | None = None,
     version_1_sums: Sums | None = None,
 ) -> Job:
-    """The job of a local run, or the part of it that one `site` of a federation does.
+    """Make the job of a local run, or the part of it that one `site` of a federation does.
 
-    With an earlier run's folder, or the sums in a version 1 checkpoint, nothing is pooled.
+    The sites find the preprocessing before round 1, unless it is given, or comes with the model in
+    the folder `start_from`.
     """
     if config.data.factory:
         return _from_factories(config, config.data.factory, site).starting_from(start_from)
     earlier = trained.continued(start_from, config) if start_from else None
-    load, learner = _private_parts() if config.privacy else (sources.load, RowLearner)
-    loaded = load(config.changed(columns=earlier.columns) if earlier else config)
-    if earlier:
-        design: Design = earlier.model_copy(update={"columns": loaded.schema})
-    elif version_1_sums:
-        design = trained.from_version_1_sums(config, loaded.schema, version_1_sums)
+    if version_1_sums:
+        preprocessing = from_0_1(config, schema_of(config), version_1_sums)
+    given = earlier or preprocessing
+    learner = _private_learner() if config.privacy else RowLearner
+    loaded = sources.load(config.changed(columns=given.columns) if given else config)
+    if given:
+        design: Design = given.model_copy(update={"columns": loaded.schema})
     else:
         design = Design.of(loaded.schema, config.model)
     # Across a network, a site's test rows are its own even if they came as arrays of their own.
@@ -49,6 +54,7 @@ def from_config(
         partial(design.build, config.folder, config.seed),
         learners,
         notes=loaded.notes,
+        min_people=config.min_people,
         start=earlier.digest if earlier else "",
         test_rows=loaded.test,
         separate=not site and bool(config.data.test or not tests),
@@ -56,11 +62,16 @@ def from_config(
     ).starting_from(start_from)
 
 
-def _private_parts() -> tuple[Callable[[Config], sources.Loaded], type[RowLearner]]:
-    require("opacus", "privacy", "Differential privacy")
-    from fedga_secure.privacy import loading, rows
+def schema_of(config: Config) -> Schema:
+    """Read a config's data files, and return the columns that a run on them has."""
+    return sources.load(config).schema
 
-    return loading.load, rows.OwnRows
+
+def _private_learner() -> type[RowLearner]:
+    require("opacus", "privacy", "Differential privacy")
+    from fedga_secure.privacy.rows import OwnRows
+
+    return OwnRows
 
 
 def _from_factories(config: Config, factory: str, site: str | None) -> Job:

@@ -1,8 +1,6 @@
-"""A column's quantiles over all sites, from pooled counts of people.
+"""Release 0.2's exact histograms, as far as is needed to read the counts that a run stored.
 
-The sites count people in the cells of a public grid, and in each later stage cut the crowded cells
-finer. A quantile is then the roundest number that lies among `CROWD` neighbouring people, with the
-most extreme people left out. So it says nothing of one person's value that others do not share.
+The counts do not say which cells they are of, so each stage's cuts must be made again exactly.
 """
 
 import math
@@ -12,22 +10,21 @@ from itertools import product
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fedga_secure.arrays import Floats
+from fedga_secure.analyses.scaling.distribution import roundest
+from fedga_secure.analyses.scaling.scale import Scale, blurred, implausible_beyond, thinned
+from fedga_secure.arrays import Flags, Floats
 
 CROWD = 5  # the fewest people behind any figure
 FEWEST = CROWD + 2  # a crowd, and an extreme person on either side
 QUANTILES = 256
 _MOST_CODES = 3  # at either end of a column
-_MANY_CELLS = 8
+_MANY_CELLS = _FEW_QUANTILES = 8
 _MAGNITUDES = 4.0 ** np.arange(-27, 35)
 _GRID: Floats = np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES])
 BITS = 15  # of every number that a site sends
 _DIGITS = 2.0 ** (-BITS * np.arange(1, 4))  # of a place within a cell
 _HALVINGS = 0.5 ** np.arange(1, 3 * BITS + 1)
-
-Counts = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ class Histogram:
 
     lows: Floats
     highs: Floats
-    counts: Counts
+    counts: Floats
     focus: float | None = None  # about the middle of a cell that held nearly everyone
     floor: float | None = None  # a crowd's codes lie beyond these
     ceiling: float | None = None
@@ -51,19 +48,7 @@ class Histogram:
         """How many counts the next stage pools."""
         return len(self._pieces[0]) + (0 if self._dominant is None else 1 + len(_DIGITS))
 
-    def count(self, values: Floats) -> Counts:
-        """A site's answers, from one value for each person, sorted."""
-        lows, highs = self._pieces
-        counts = values.searchsorted(highs) - values.searchsorted(lows)
-        if self._dominant is None:
-            return counts
-        # A small spread around a large mean takes more cuts than there are stages. So the sites
-        # also say roughly where in the cell to look.
-        low, high = self.lows[self._dominant], self.highs[self._dominant]
-        places = (values[(low <= values) & (values < high)] - low) / (high - low)
-        return np.concatenate([counts, _rough_middle(places)])
-
-    def refined(self, answers: Counts) -> Self:
+    def refined(self, answers: Floats) -> Self:
         """With the crowded cells replaced by their pieces, as counted by all sites."""
         lows, highs = self._pieces
         counts, sites, digits = np.split(answers, [len(lows), len(lows) + 1])
@@ -92,8 +77,8 @@ class Histogram:
             gap_over = self.lows[stop] - inner.highs[-1] if above else np.inf
             if inner._is_apart(gap_under, under) and inner._is_apart(gap_over, over):
                 low, high = inner.lows[0] - gap_under, inner.highs[-1] + gap_over
-                floor = _roundest(low, low + gap_under / 4) if under >= CROWD else None
-                ceiling = _roundest(high - gap_over / 4, high) if over >= CROWD else None
+                floor = roundest(low, low + gap_under / 4) if under >= CROWD else None
+                ceiling = roundest(high - gap_over / 4, high) if over >= CROWD else None
                 return replace(inner, floor=floor, ceiling=ceiling)
         return self
 
@@ -101,18 +86,28 @@ class Histogram:
         """Beside a measure of many values, a narrower gap will do for a small crowd."""
         span, cells = self.highs[-1] - self.lows[0], len(self.counts)
         is_like_code = cells >= _MANY_CELLS and CROWD <= people <= self.counts.sum() / 5
-        return bool(gap > (0.7 * span if is_like_code else wild_beyond(span, cells)))
+        return bool(gap > (0.7 * span if is_like_code else implausible_beyond(span, cells)))
 
-    def quantiles(self) -> Floats:
-        """Evenly spaced in rank; none if there are too few people."""
-        return np.sort([_roundest(*span) for span in zip(*self._crowds(), strict=True)])
-
-    def rough_range(self) -> float:
-        """How far the crowds reach, rounded down to a power of two. Zero for a single value."""
+    def scale(self) -> Scale:
+        """Return the scale that release 0.2 gave this column."""
         starts, ends = self._crowds()
-        if not len(starts) or ends[-1] - starts[0] <= max(math.ulp(starts[0]), 2 * _MAGNITUDES[0]):
-            return 0.0
-        return 2.0 ** math.floor(math.log2(ends[-1] - starts[0]))
+        if not len(starts):
+            return Scale()
+        quantiles = np.sort(list(map(roundest, starts, ends)))
+        reach, rough = ends[-1] - starts[0], 0.0
+        if reach > max(math.ulp(starts[0]), 2 * _MAGNITUDES[0]):
+            rough = 2.0 ** math.floor(math.log2(reach))
+        edges = blurred(thinned(quantiles))
+        spread = float(quantiles.std()) if len(edges) > 1 else rough
+        return Scale(
+            mean=float(quantiles.mean() if len(edges) > 1 else edges[0]),
+            spread=max(spread, rough / 3) if len(quantiles) < _FEW_QUANTILES else spread,
+            median=float(edges[np.abs(edges - np.median(quantiles)).argmin()]),
+            edges=tuple(edges.tolist()),
+            span=max(float(np.ptp(edges)), rough),
+            floor=self.floor,
+            ceiling=self.ceiling,
+        )
 
     def _crowds(self) -> tuple[Floats, Floats]:
         """Where the runs of `CROWD` neighbours that stand for the quantiles start and end."""
@@ -130,7 +125,7 @@ class Histogram:
         return max(CROWD, int(self.counts.sum()) / QUANTILES)
 
     @cached_property
-    def _crowded(self) -> NDArray[np.bool_]:
+    def _crowded(self) -> Flags:
         one_value = self.highs <= np.nextafter(self.lows, np.inf)
         zero = (self.lows < 0) & (self.highs == _MAGNITUDES[0])
         return np.asarray((self.counts >= 2 * self._per_piece) & ~one_value & ~zero)
@@ -159,30 +154,3 @@ class Histogram:
             around = (high - low) * _HALVINGS
             inner = np.concatenate([inner, self.focus - around, self.focus + around])
         return np.unique(np.clip([low, np.nextafter(low, np.inf), *inner, high], low, high))
-
-
-def _rough_middle(places: Floats) -> list[int]:
-    """A 1 for this site, and the digits of its median. Pooled sums are exact, so that is rounded
-    more coarsely than the middle half of its people, and a crowd at least, are spread."""
-    if len(places) < CROWD:
-        return [0] * (1 + len(_DIGITS))
-    outer = min(len(places) // 4, (len(places) - CROWD) // 2)
-    spread = max(places[-1 - outer] - places[outer], _DIGITS[-1])
-    step = 2.0 ** math.ceil(math.log2(spread))
-    middle = places[len(places) // 2] // step * step
-    return [1, *(int(middle // digit) % 2**BITS for digit in _DIGITS)]
-
-
-def wild_beyond(span: float, values: int) -> float:
-    """How far outside a column's range a value is a code or a slip, and no measurement."""
-    return span * (5 if values >= 5 else 50)  # doses of 0, 1, 10 and 100 are no codes
-
-
-def _roundest(low: float, high: float) -> float:
-    """The number with the fewest digits from `low` up to but without `high`."""
-    if low <= 0 < high:
-        return 0.0
-    middle = float(low + high) / 2
-    coarsest = -math.floor(math.log10(abs(middle)))
-    rounded = (round(middle, digits) for digits in range(coarsest, coarsest + 16))
-    return next((number for number in rounded if low <= number < high), float(low))
