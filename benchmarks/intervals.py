@@ -1,26 +1,30 @@
-"""How often the 95% confidence intervals cover the truth, on simulated test sets.
+"""How often the joint results' 95% intervals cover the truth, on simulated test sets at 3 sites.
+
+After each share comes how far the figure is from that of the true outcomes: the mean difference,
+and its standard deviation.
 
 python benchmarks/intervals.py [REPEATS]
 """
 
 import sys
-from collections import Counter
+from collections import defaultdict
 
 import numpy as np
 from scipy.special import expit, softmax
 
-from fedga_secure.analyses.metrics.judge import Evidence, judge_alone
+from fedga_secure.analyses.metrics.judge import Evidence, exact_results, judge
 from fedga_secure.analyses.metrics.predictions import Predictions
 from fedga_secure.analyses.metrics.results import Task
+from fedga_secure.analyses.sums import add_up
 
 TWO = Task(kind="two classes", target="y", classes=("no", "yes"), positive="yes", threshold=0.5)
 
 
-def two_classes(random, people, offset=0.0, rows_each=1):
+def two_classes(random, people, offset=0.0, rows_each=1, slope=1):
     """A person's rows share their outcome and most of their score."""
     score = offset + 2 * random.normal(size=people)
     owner = np.repeat(np.arange(people), random.integers(1, 2 * rows_each, people))
-    truth = (random.random(people) < expit(score)).astype(int)[owner]
+    truth = (random.random(people) < expit(slope * score)).astype(int)[owner]
     chances = expit(score[owner] + 0.5 * random.normal(size=len(owner)))
     return Predictions(truth, np.column_stack([1 - chances, chances]), owner)
 
@@ -30,14 +34,14 @@ def many_classes(random, people, count=4, sharpness=2):
     return Predictions((chances.cumsum(1) < random.random((people, 1))).sum(1), chances)
 
 
-def regression(random, people):
+def regression(random, people, slope=1):
     predicted = random.normal(size=people)
-    return Predictions(predicted + 0.5 * random.standard_t(8, people), predicted)
+    return Predictions(slope * predicted + 0.5 * random.standard_t(8, people), predicted)
 
 
-def survival(random, people):
+def survival(random, people, slope=1):
     risks = random.normal(size=people)
-    event, end = random.exponential(np.exp(-risks)), random.exponential(0.15, people)
+    event, end = random.exponential(np.exp(-slope * risks)), random.exponential(0.15, people)
     return Predictions(np.minimum(event, end), risks, events=event <= end)
 
 
@@ -60,21 +64,46 @@ CASES = {
     "regression, 500 people": (Task(kind="regression", target="y"), regression, 500),
     "survival, 200 people": (Task(kind="survival", target="y"), survival, 200),
 }
+USELESS = {
+    "a useless model of two classes, 100 people": (
+        TWO,
+        lambda r, n: two_classes(r, n, slope=0),
+        100,
+    ),
+    "a useless regression, 100 people": (
+        CASES["regression, 50 people"][0],
+        lambda r, n: regression(r, n, slope=0),
+        100,
+    ),
+    "a useless model of survival, 100 people": (
+        CASES["survival, 200 people"][0],
+        lambda r, n: survival(r, n, slope=0),
+        100,
+    ),
+}
 
 
-def coverage(task, draw, people, repeats, population=300_000):
-    random = np.random.default_rng(0)
-    truth = judge_alone(task, Evidence(draw(random, population))).estimates
-    covered, defined = Counter(), Counter()
+def shared_out(rows, sites=3):
+    return [rows.take(np.flatnonzero(rows.owners.of_row % sites == site)) for site in range(sites)]
+
+
+def trials(task, draw, people, repeats, population=300_000):
+    """By figure, for each test set: whether the interval covers, and the gap to the exact one."""
+    random, found = np.random.default_rng(0), defaultdict(list)
+    truth = exact_results(task, draw(random, population)).estimates
     for _ in range(repeats):
-        for name, found in judge_alone(task, Evidence(draw(random, people))).estimates.items():
-            defined[name] += 1
-            covered[name] += found.low <= truth[name].value <= found.high
-    return {name: covered[name] / defined[name] for name in defined}
+        rows = draw(random, people)
+        exact = exact_results(task, rows).estimates
+        joint = add_up(judge(task, Evidence(site), 5) for site in shared_out(rows)).joint.estimates
+        for name in joint.keys() & exact.keys():
+            covers = joint[name].low <= truth[name].value <= joint[name].high
+            found[name].append((covers, joint[name].value - exact[name].value))
+    return {name: np.transpose(found[name]) for name in truth}
 
 
 if __name__ == "__main__":
     repeats = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
-    for case, arguments in CASES.items():
-        shares = coverage(*arguments, repeats)
-        print(f"{case}: " + ", ".join(f"{name} {share:.1%}" for name, share in shares.items()))
+    for case, arguments in (CASES | USELESS).items():
+        print(case)
+        for name, (covers, gaps) in trials(*arguments, repeats).items():
+            print(f"  {name:12} {covers.mean():6.1%} {gaps.mean():+.3f} {gaps.std():.3f}")

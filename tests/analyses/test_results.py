@@ -1,63 +1,31 @@
 """Figures against scikit-learn, and the sum of several sites against one party with all rows."""
 
-import runpy
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from judging import CASES, TWO, UNDECIDED, binary, drawn, jointly, shared_out, simulated, values
 from scipy.special import expit
 from scipy.stats import binomtest
 from sklearn import metrics
-from support import ROOT
 from torchsurv import ConcordanceIndex
 
-from fedga_secure.analyses.metrics.bands import pooled_bands
 from fedga_secure.analyses.metrics.concordance import pairs
 from fedga_secure.analyses.metrics.headline import NAMES, gain, headline
 from fedga_secure.analyses.metrics.importance import shuffle
-from fedga_secure.analyses.metrics.judge import Evidence, judge, judge_alone, judge_each
-from fedga_secure.analyses.metrics.predictions import People, Predictions
-from fedga_secure.analyses.metrics.results import Task
-from fedga_secure.analyses.metrics.threshold import choose_threshold
+from fedga_secure.analyses.metrics.judge import (
+    Evidence,
+    exact_results,
+    judge,
+    judge_in_one_place,
+    judge_with_noise,
+    with_threshold,
+)
+from fedga_secure.analyses.metrics.predictions import Predictions
+from fedga_secure.analyses.metrics.results import LEFT_OUT, Task
 from fedga_secure.analyses.sums import add_up
-from fedga_secure.analyses.tallies import Tally, advance
-from fedga_secure.protocol.tallies import MAX_EVALUATION_STAGES
-
-simulated = runpy.run_path(str(ROOT / "benchmarks" / "intervals.py"))
-CASES, TWO = simulated["CASES"], simulated["TWO"]
-UNDECIDED = TWO.model_copy(update={"threshold": None})
-
-
-def drawn(case, people=None, seed=1):
-    task, draw, usual = CASES[case]
-    return task, draw(np.random.default_rng(seed), people or usual)
-
-
-def values(results):
-    return {name: estimate.value for name, estimate in results.estimates.items()}
-
-
-def binary(truth, chances, identifiers=None):
-    chances = np.asarray(chances, float)
-    return Predictions(np.asarray(truth, int), np.column_stack([1 - chances, chances]), identifiers)
-
-
-def shared_out(rows, sites=4):
-    owner = np.arange(len(rows)) if rows.identifiers is None else rows.identifiers
-    return [rows.take(np.flatnonzero(owner % sites == site)) for site in range(sites)]
-
-
-def by_tallies(task, sites):
-    """As over a network. Also gives how many numbers a site sent in each stage."""
-    pooled = []
-    while True:
-        steps = [advance(judge(task, site), pooled) for site in sites]
-        if not isinstance(steps[0], Tally):
-            assert all(step == steps[0] for step in steps)
-            return steps[0], [len(sums) for sums in pooled]
-        assert all(abs(n) < 2**step.bits for step in steps for n in step.numbers)
-        pooled.append(tuple(map(sum, zip(*(step.numbers for step in steps), strict=True))))
+from fedga_secure.disclosure.counting import NoisyCounting
 
 
 @pytest.mark.parametrize("positive", [0, 1])
@@ -66,7 +34,7 @@ def test_two_classes_match_scikit_learn(positive, decimals):
     _, rows = drawn("two classes, 250 people")
     rows = replace(rows, predicted=rows.predicted.round(decimals))
     task = TWO.model_copy(update={"positive": TWO.classes[positive], "threshold": 0.3})
-    results = judge_alone(task, Evidence(rows))
+    results = exact_results(task, rows)
     cases, chances = rows.truth == positive, rows.predicted[:, positive]
     flagged = chances >= 0.3
     assert values(results) == pytest.approx(
@@ -93,7 +61,7 @@ def test_two_classes_match_scikit_learn(positive, decimals):
 def test_many_classes_match_scikit_learn():
     task, rows = drawn("four classes, 200 people")
     truth, chances = rows.truth, rows.predicted
-    assert values(judge_alone(task, Evidence(rows))) == pytest.approx(
+    assert values(exact_results(task, rows)) == pytest.approx(
         {
             "accuracy": metrics.accuracy_score(truth, chances.argmax(1)),
             "AUROC": metrics.roc_auc_score(truth, chances, multi_class="ovr"),
@@ -110,7 +78,7 @@ def test_regression_matches_scikit_learn_in_any_unit(centre, scale):
     task, rows = drawn("regression, 500 people")
     task = task.model_copy(update={"centre": centre, "scale": scale})
     rows = Predictions(centre + scale * rows.truth, centre + scale * rows.predicted)
-    results, _ = by_tallies(task, [Evidence(part) for part in shared_out(rows)])
+    results, _ = jointly(task, [Evidence(part) for part in shared_out(rows)], min_people=1)
     assert values(results) == pytest.approx(
         {
             "R2": metrics.r2_score(rows.truth, rows.predicted),
@@ -136,43 +104,13 @@ def test_pairs_follow_the_definition_with_ties_in_time_and_risk():
 def test_the_federations_c_index_pairs_rows_within_each_site():
     task, rows = drawn("survival, 200 people")
     sites = [Evidence(part) for part in shared_out(rows)]
-    own = [judge_alone(task, site).flat() for site in sites]
-    together = by_tallies(task, sites)[0].flat()
+    own = [exact_results(task, site.test).flat() for site in sites]
+    together = jointly(task, sites, min_people=1)[0].flat()
     weights = [site["pairs"] for site in own]
     assert (together["pairs"], together["events"]) == (sum(weights), rows.events.sum())
     assert together["C-index"] == pytest.approx(
         np.average([site["C-index"] for site in own], weights=weights), abs=2e-5
     )
-
-
-@pytest.mark.parametrize("case", [case for case in CASES if "survival" not in case])
-def test_sums_over_sites_give_the_figures_of_all_rows(case):
-    task, rows = drawn(case)
-    empty = rows.take(np.arange(0))
-    sites = [Evidence(part) for part in [*shared_out(rows), empty]]
-    results, sizes = by_tallies(task, sites)
-    assert results.flat() == pytest.approx(add_up(judge(task, s) for s in sites).flat(), abs=1e-4)
-    exact = judge_alone(task, Evidence(rows))
-    assert (results.counts, results.confusion) == (exact.counts, exact.confusion)
-    for name, each in exact.estimates.items():
-        slack = {"AUROC": 0.004, "PR-AUC": (each.high - each.low) / 3}.get(name, 1e-4)
-        assert values(results)[name] == pytest.approx(each.value, abs=slack)
-    assert len(sizes) <= MAX_EVALUATION_STAGES
-
-
-def test_a_rare_class_that_fits_in_one_band_and_is_ranked_first_has_a_perfect_pr_auc():
-    rows = binary(np.arange(200) >= 194, expit(np.linspace(-6, 3, 200)))
-    found = values(by_tallies(TWO, [Evidence(part) for part in shared_out(rows)])[0])
-    assert (found["AUROC"], found["PR-AUC"]) == pytest.approx((1, 1), abs=1e-3)
-
-
-def test_a_sites_real_sums_are_blurred_and_its_counts_are_not():
-    def sums():
-        return (yield [np.array([1 / 3, 7.0])])
-
-    first, second = (advance(sums(), [advance(sums(), []).numbers])[0] for _ in range(2))
-    assert first[0] != second[0] == pytest.approx(1 / 3, rel=2e-5)
-    assert first[1] == second[1] == 7
 
 
 def test_the_c_index_matches_torchsurv():
@@ -181,35 +119,28 @@ def test_the_c_index_matches_torchsurv():
     expected = ConcordanceIndex()(
         *map(torch.tensor, (rows.predicted, rows.events, rows.truth))
     ).item()
-    assert values(judge_alone(task, Evidence(rows))) == {"C-index": pytest.approx(expected, 1e-5)}
+    assert values(exact_results(task, rows)) == {"C-index": pytest.approx(expected, 1e-5)}
 
 
 def test_tallies_stay_small_however_many_rows():
-    _, rows = drawn("two classes, 250 people", 100_000)
-    _, sizes = by_tallies(UNDECIDED, [Evidence(part, part) for part in shared_out(rows)])
-    assert len(sizes) == MAX_EVALUATION_STAGES
-    assert 9 * sum(sizes) < 25_000
+    _, rows = drawn("two classes, 250 people", 20_000)
+    _, sums = jointly(UNDECIDED, [Evidence(part, part) for part in shared_out(rows)])
+    assert len(sums) <= 8
+    assert sum(map(len, sums)) < 2000
 
 
 def test_a_model_that_barely_moves_from_one_half_is_still_ranked():
     _, rows = drawn("two classes, 250 people")
     rows = replace(rows, predicted=0.5 + (rows.predicted - 0.5) / 1000)
-    results, _ = by_tallies(TWO, [Evidence(part) for part in shared_out(rows)])
+    results, _ = jointly(TWO, [Evidence(part) for part in shared_out(rows)], min_people=1)
     expected = metrics.roc_auc_score(rows.truth, rows.predicted[:, 1])
     assert values(results)["AUROC"] == pytest.approx(expected, abs=0.002)
 
 
-@pytest.mark.parametrize(
-    "case", ["100 people, 10 rows each", "regression, 500 people", "survival, 200 people"]
-)
-def test_intervals_cover_the_truth(case):
-    assert min(simulated["coverage"](*CASES[case], 200, population=50_000).values()) >= 0.89
-
-
 def test_repeating_a_persons_row_does_not_narrow_an_interval():
     task, rows = drawn("two classes, 250 people")
-    once = judge_alone(task, Evidence(rows))
-    repeated = judge_alone(task, Evidence(rows.take(np.tile(np.arange(250), 30))))
+    once = exact_results(task, rows)
+    repeated = exact_results(task, rows.take(np.tile(np.arange(250), 30)))
     assert repeated.counts["people"] == 250
     for name, estimate in once.estimates.items():
         assert repeated.estimates[name].low == pytest.approx(estimate.low, abs=1e-4)
@@ -217,71 +148,33 @@ def test_repeating_a_persons_row_does_not_narrow_an_interval():
 
 def test_undefined_figures_are_absent_and_perfect_ones_have_an_interval():
     chances = np.linspace(0.6, 0.9, 12)
-    assert values(judge_alone(TWO, Evidence(binary([1] * 12, chances)))).keys() == {
+    assert values(exact_results(TWO, binary([1] * 12, chances))).keys() == {
         *("accuracy", "sensitivity", "PPV", "Brier")
     }
-    perfect = judge_alone(TWO, Evidence(binary([0] * 6 + [1] * 6, chances))).estimates["AUROC"]
+    perfect = exact_results(TWO, binary([0] * 6 + [1] * 6, chances)).estimates["AUROC"]
     assert perfect.low < 0.9 < perfect.value == perfect.high == 1
 
 
 def test_no_figure_rests_on_a_few_people_however_many_rows_they_have():
     task, rows = drawn("regression, 500 people")
-    results = judge_alone(task, Evidence(replace(rows, identifiers=np.arange(500) % 4)))
+    results = judge_in_one_place(task, replace(rows, identifiers=np.arange(500) % 4), 5)[0]
     assert results.flat() == {"rows": 500, "people": 4}
     assert not results.points
 
 
-def test_one_extreme_person_with_many_rows_gets_no_point_or_band_of_their_own():
+def test_one_extreme_person_with_many_rows_gets_no_point_of_their_own():
     task, rows = drawn("regression, 500 people")
     theirs = np.arange(500) < 100
     predicted, owners = np.where(theirs, 50, rows.predicted), np.where(theirs, 0, np.arange(500))
-    results = judge_alone(task, Evidence(Predictions(rows.truth, predicted, owners)))
+    results = judge_in_one_place(task, Predictions(rows.truth, predicted, owners), 5)[0]
     assert results.points[-1].rows >= 100 + 9
-    bands = add_up([pooled_bands(predicted, People(500, owners), 5, alone=True)])
-    assert min(len(set(owners[bands.of == band])) for band in range(len(bands.starts))) >= 5
-
-
-@pytest.mark.parametrize("sizes", [(100, 100, 100), (270, 20, 10), (294, 3, 3)])
-def test_a_site_that_subtracts_its_own_counts_still_sees_several_people_in_each_band(sizes):
-    scores = np.random.default_rng(0).normal(size=300)
-    sites = np.split(scores, np.cumsum(sizes)[:-1])
-    bands = add_up(pooled_bands(own, People(len(own)), 5, alone=False) for own in sites)
-    counts = np.array([np.histogram(own, [*bands.starts, np.inf])[0] for own in sites])
-    assert (counts.sum(0) - counts).min() >= 5
-    assert len(bands.starts) >= (300 - max(sizes)) // 12
-
-
-@pytest.mark.parametrize("threshold", [0.3, 0.5, 0.62])
-def test_the_confusion_matrix_less_the_curve_leaves_nobody(threshold):
-    _, rows = drawn("two classes, 250 people")
-    results, _ = by_tallies(TWO.at(threshold), [Evidence(part) for part in shared_out(rows)])
-    flagged = (np.array(results.roc["yes"]) @ np.bincount(rows.truth)).round()
-    assert np.sum(rows.predicted[:, 1] >= threshold) in flagged
-    assert np.diff(flagged).min() >= 10
-
-
-@pytest.mark.parametrize("sizes", [(46, 2, 2), (25, 25, 0), (50, 0, 0)])
-def test_sums_that_would_tell_of_a_few_people_or_one_site_are_never_made(sizes):
-    _, rows = drawn("two classes, 50 people")
-    parts = [rows.take(at) for at in np.split(np.arange(50), np.cumsum(sizes)[:-1])]
-    results, sent = by_tallies(UNDECIDED, [Evidence(part, part) for part in parts])
-    assert (results.flat(), results.threshold) == ({"rows": 50, "people": 50}, 0.5)
-    assert sent == [5, 5]
-
-
-def test_a_tiny_sites_results_cannot_be_had_by_subtraction():
-    task, rows = drawn("two classes, 50 people")
-    parts = np.split(np.arange(50), [1, 11, 30])
-    sites = {name: Evidence(rows.take(at)) for name, at in zip("abcd", parts, strict=True)}
-    found = judge_each(task, sites)
-    assert [name for name in sites if "positives" in found[name].counts] == ["c", "d"]
 
 
 def test_the_headline_alone_is_the_first_figure():
     for case in CASES:
         task, rows = drawn(case)
         parts = shared_out(rows)
-        first = next(iter(values(add_up(judge(task, Evidence(p)) for p in parts)).items()))
+        first = next(iter(values(add_up(judge(task, Evidence(p), 1) for p in parts).joint).items()))
         alone = add_up(headline(task, part) for part in parts)
         assert first == (NAMES[task.kind], pytest.approx(alone, abs=1e-6))
 
@@ -291,15 +184,15 @@ def test_a_gain_is_judged_row_by_row():
     wrong = rows.predicted.argmax(1) != rows.truth
     mended = rows.predicted.copy()
     mended[np.flatnonzero(wrong)[:10]] = 1 - mended[wrong][:10]
-    better = gain(task, rows, replace(rows, predicted=mended))
+    better = gain(task, rows, replace(rows, predicted=mended), 5)
     assert 0 < better.low < better.value == 0.04
-    same = gain(task, rows, rows)
+    same = gain(task, rows, rows, 5)
     assert same.low < 0 == same.value < same.high
 
 
 def test_each_step_of_a_curve_holds_several_people():
     task, rows = drawn("two classes, 50 people")
-    results = judge_alone(task, Evidence(rows))
+    results, _ = judge_in_one_place(task, rows, 5)
     steps = np.diff(results.roc["yes"], axis=0) @ np.bincount(rows.truth)
     assert steps.round().tolist() == [5] * 10
     assert min(point.rows for point in results.points) == 10
@@ -307,8 +200,8 @@ def test_each_step_of_a_curve_holds_several_people():
 
 def test_a_rare_outcomes_calibration_has_points_away_from_zero():
     task, rows = drawn("2% positive, 2,000 people", 5000)
-    together = by_tallies(task, [Evidence(part) for part in shared_out(rows)])[0]
-    for results in (together, judge_alone(task, Evidence(rows))):
+    together = jointly(task, [Evidence(part) for part in shared_out(rows)])[0]
+    for results in (together, judge_in_one_place(task, rows, 5)[0]):
         assert sum(point.predicted > 0.05 for point in results.points) >= 3
         assert sum(point.rows for point in results.points) == 5000
 
@@ -320,7 +213,7 @@ def chosen(offset, slope, positive="yes"):
     test, held_out = (binary(random.random(8000) < each, each) for each in chances)
     task = UNDECIDED.model_copy(update={"positive": positive})
     sites = map(Evidence, shared_out(test), shared_out(held_out))
-    return by_tallies(task, list(sites))[0], np.mean(test.predicted.argmax(1) == test.truth)
+    return jointly(task, list(sites))[0], np.mean(test.predicted.argmax(1) == test.truth)
 
 
 @pytest.mark.parametrize("offset", [0, -2, 2, -3.5])
@@ -342,35 +235,18 @@ def test_a_weak_model_does_not_always_say_no():
     assert values(common)["sensitivity"] > 0.15
     assert values(common)["accuracy"] > accuracy - 0.03
     held_out = binary([0] * 20, np.linspace(0.01, 0.03, 20))
-    assert judge_alone(UNDECIDED, Evidence(held_out, held_out)).threshold == 0.02
-
-
-def test_the_one_held_out_patient_above_one_half_has_no_band_of_their_own():
-    chances = np.append(np.linspace(0.01, 0.2, 299), 0.9)
-    parts = [(chances[n::3], chances[n::3] > 0.19, People(100), False) for n in range(3)]
-    sites, sums = [choose_threshold(*each) for each in parts], None
-    for _ in range(4):
-        sums = [np.sum(each, 0) for each in zip(*(site.send(sums) for site in sites), strict=True)]
-    no, yes, _ = sums
-    assert (no + yes).min() >= 5
-
-
-@pytest.mark.parametrize("people", [12, 24, 36])
-@pytest.mark.parametrize("start", [0.2, 0.5, 0.75])
-def test_a_few_held_out_rows_leave_a_good_models_threshold_at_one_half(people, start):
-    cases = np.linspace(0, 1, people) > start
-    chances = np.where(cases, 0.8, 0.1) + np.linspace(0, 0.1, people)
-    parts = [(chances[n::3], cases[n::3], People(people // 3), False) for n in range(3)]
-    assert add_up(choose_threshold(*each) for each in parts) == 0.5
+    assert add_up([with_threshold(UNDECIDED, held_out, 5)])[0].threshold == pytest.approx(
+        0.02, 0.02
+    )
 
 
 def test_test_rows_have_no_say_in_the_threshold():
     _, held_out = drawn("2% positive, 2,000 people")
     tests = [drawn(case, seed=2)[1] for case in list(CASES)[:3]]
-    assert len({judge_alone(UNDECIDED, Evidence(test, held_out)).threshold for test in tests}) == 1
+    assert len({jointly(UNDECIDED, [Evidence(test, held_out)])[0].threshold for test in tests}) == 1
 
 
-def test_importance_is_the_rise_in_loss_when_a_column_is_shuffled():
+def test_importance_is_the_squared_change_when_a_column_is_shuffled():
     random, task = np.random.default_rng(0), Task(kind="regression", target="y")
 
     def predict(x):
@@ -381,7 +257,111 @@ def test_importance_is_the_rise_in_loss_when_a_column_is_shuffled():
         rows = Predictions(predict(x) + random.normal(size=count), predict(x))
         return Evidence(rows, None, shuffle(task, rows, x, "abc", predict, random))
 
-    found = by_tallies(task, [site(0), site(30), site(300), site(3000)])[0].importance
+    found = jointly(task, [site(0), site(30), site(300), site(3000)])[0].importance
     assert list(found) == ["c", "a", "b"]
     for name, slope in {"a": 0.5, "b": 0, "c": 1}.items():
         assert found[name].low - 1e-9 <= 2 * slope**2 <= found[name].high + 1e-9
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if "survival" not in case])
+def test_without_swapping_sums_over_sites_give_the_figures_of_all_rows(case):
+    task, rows = drawn(case)
+    sites = [Evidence(part) for part in [*shared_out(rows), rows.emptied()]]
+    (results, _), exact = jointly(task, sites, min_people=1), exact_results(task, rows)
+    assert (results.counts, results.confusion) == (exact.counts, exact.confusion)
+    for name, value in values(exact).items():
+        slack = {"AUROC": 0.004, "PR-AUC": 0.03}.get(name, 1e-4)
+        assert values(results)[name] == pytest.approx(value, abs=slack)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_on_many_rows_swapping_moves_no_figure_by_half_its_interval(case):
+    task, rows = drawn(case, 6000)
+    sites = [Evidence(part) for part in shared_out(rows)]
+    found, exact = (jointly(task, sites, min_people)[0] for min_people in (5, 1))
+    for name, each in exact.estimates.items():
+        assert abs(values(found)[name] - each.value) < (each.high - each.low) / 2, name
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "100 people, 10 rows each",
+        "regression, 500 people",
+        "a useless model of two classes, 100 people",
+        "a useless model of survival, 100 people",
+    ],
+)
+def test_the_joint_intervals_cover_the_truth(case):
+    arguments = (CASES | simulated["USELESS"])[case]
+    found = simulated["trials"](*arguments, 60, population=20_000)
+    assert min(covers.mean() for covers, _ in found.values()) >= 0.85
+
+
+@pytest.mark.parametrize("sizes", [(46, 2, 2), (25, 25, 0), (23, 23, 4), (50, 0, 0)])
+def test_sums_that_would_tell_of_a_few_people_or_one_site_are_never_made(sizes):
+    _, rows = drawn("two classes, 50 people")
+    parts = [rows.take(at) for at in np.split(np.arange(50), np.cumsum(sizes)[:-1])]
+    results, sums = jointly(UNDECIDED, [Evidence(part, part) for part in parts])
+    assert (results.flat(), results.threshold) == ({"rows": 50, "people": 50}, 0.5)
+    assert [len(stage) for stage in sums] == [5, 10]
+
+
+def test_a_site_with_too_few_test_people_adds_none_and_the_results_say_so():
+    task, rows = drawn("two classes, 50 people")
+    parts = [rows.take(at) for at in np.split(np.arange(50), [4, 20, 35])]
+    results, _ = jointly(task, [Evidence(part) for part in parts])
+    assert (results.counts["rows"], results.counts[LEFT_OUT]) == (46, 4)
+
+
+def test_a_tiny_sites_results_cannot_be_had_by_subtraction():
+    task, rows = drawn("two classes, 50 people")
+    parts = dict(zip("abcd", np.split(np.arange(50), [1, 11, 30]), strict=True))
+    overall, sites = judge_in_one_place(task, rows, 5, parts)
+    assert overall.counts["rows"] == 50
+    assert [name for name in sites if "positives" in sites[name].counts] == ["c", "d"]
+
+
+@pytest.mark.parametrize("people", [15, 24, 36])
+@pytest.mark.parametrize("start", [0.2, 0.5, 0.75])
+def test_a_few_held_out_rows_leave_a_good_models_threshold_at_one_half(people, start):
+    cases = np.linspace(0, 1, people) > start
+    rows = binary(cases, np.where(cases, 0.8, 0.1) + np.linspace(0, 0.1, people))
+    task, source = add_up(with_threshold(UNDECIDED, part, 5) for part in shared_out(rows, 3))
+    assert (task.threshold, source) == (0.5, "held-out rows")
+
+
+def with_noise(task, rows, noise):
+    """The joint results of four private sites, and the shares of their budgets that they spent."""
+    spent = []
+    counting = NoisyCounting(lambda share: spent.append(share) or noise)
+    parts = shared_out(rows)
+    return add_up(judge_with_noise(task, p, len(p), 3, counting) for p in parts), spent
+
+
+@pytest.mark.parametrize(
+    "case", ["two classes, 250 people", "four classes, 200 people", "regression, 500 people"]
+)
+def test_noisy_results_are_paid_for_once_and_their_intervals_allow_for_the_noise(case, monkeypatch):
+    monkeypatch.setattr("os.urandom", np.random.default_rng(0).bytes)
+    task, rows = drawn(case, 2000)
+    (quiet, _), (loud, spent) = with_noise(task, rows, 0.1), with_noise(task, rows, 3)
+    assert spent == [1.0] * 4
+    exact = values(exact_results(task, rows))
+    for name, each in loud.joint.estimates.items():
+        narrow = quiet.joint.estimates[name]
+        assert narrow.value == pytest.approx(exact[name], abs=0.015)
+        assert each.low < exact[name] < each.high
+        assert each.high - each.low > 1.02 * (narrow.high - narrow.low)
+
+
+def test_a_rare_class_gets_a_threshold_from_the_noisy_counts(monkeypatch):
+    monkeypatch.setattr("os.urandom", np.random.default_rng(0).bytes)
+    random = np.random.default_rng(0)
+    truth = random.random(5000) < 0.03
+    risk = expit(3.5 * truth - 6 + random.normal(size=5000))
+    found, _ = with_noise(UNDECIDED, binary(truth, risk), 1.5)
+    assert found.task.threshold < 0.1
+    assert found.threshold_source == "noisy test counts"
+    estimate = found.joint.estimates["sensitivity"]
+    assert 0.4 < estimate.low < (risk >= found.task.threshold)[truth].mean() < estimate.high

@@ -8,6 +8,7 @@ from typer import Argument, Option
 from fedga_secure.cli import options as o
 from fedga_secure.cli import terminal
 from fedga_secure.errors import ConfigError
+from fedga_secure.settings.run import Settings
 
 _MOST_SEEDS = 100
 
@@ -36,6 +37,9 @@ def evaluate(
     missing: o.Missing = None,
     header: o.Header = None,
     recode: o.Recode = None,
+    min_people: Annotated[
+        int, Option(min=1, help="Swap outcomes among so many similar people; 1 is exact.")
+    ] = Settings.model_fields["min_people"].default,
     code: Annotated[Path, Option(help="Where the model factory's module is.")] = Path(),
     out: o.Out = None,
 ) -> None:
@@ -50,7 +54,7 @@ def evaluate(
     given |= {"target": target, "event": event}
     given |= {"site_column": site_column, "group_column": group_column}
     reading = {setting: value for setting, value in given.items() if value is not None}
-    tested = evaluate(run, file, reading, threshold, code)
+    tested = evaluate(run, file, reading, threshold, code, min_people)
     lead = (
         f"The model of {run.resolve().name} (SHA-256 {model_hash(run):.16}\u2026) on {file.name}."
     )

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from torch import nn
 
 from fedga_secure.analyses.metrics.importance import Shuffled, shuffle
-from fedga_secure.analyses.metrics.judge import Evidence
 from fedga_secure.analyses.metrics.predictions import Predictions
 from fedga_secure.analyses.metrics.results import Kind, Task
 from fedga_secure.arrays import Floats
@@ -16,52 +15,55 @@ from fedga_secure.data.preprocessing import Preprocessing
 from fedga_secure.data.rows import Rows
 
 
-def task_of(scaling: Preprocessing, threshold: float | None) -> Task:
-    classes = scaling.columns.classes
-    kind: Kind = "survival" if scaling.event else "regression"
+def task_of(preprocessing: Preprocessing, threshold: float | None) -> Task:
+    """Describe what a table's model predicts. The threshold counts only if it has two classes."""
+    classes = preprocessing.columns.classes
+    kind: Kind = "survival" if preprocessing.event else "regression"
     if classes:
         kind = "two classes" if len(classes) == 2 else "many classes"
     return Task(
         kind=kind,
-        target=scaling.target,
-        event=scaling.event,
+        target=preprocessing.target,
+        event=preprocessing.event,
         classes=classes,
-        positive=scaling.positive,
+        positive=preprocessing.positive,
         threshold=threshold if kind == "two classes" else None,
-        centre=scaling.target_mean,
-        scale=scaling.target_scale,
+        centre=preprocessing.target_mean,
+        scale=preprocessing.target_scale,
     )
 
 
 def beside_truth(rows: Rows, predicted: Floats) -> Predictions:
+    """Pair what was predicted for labelled rows with their outcomes."""
     return Predictions(rows.y, predicted, rows.groups, rows.events)
 
 
 @dataclass(frozen=True)
 class Predictor:
-    scaling: Preprocessing
+    """A model with its preprocessing. Called on labelled rows, it gives their predictions."""
+
+    preprocessing: Preprocessing
     model: nn.Module
 
     def __call__(self, rows: Rows) -> Predictions:
         if not len(rows):
-            classes = len(self.scaling.columns.classes)
+            classes = len(self.preprocessing.columns.classes)
             return beside_truth(rows, np.empty((0, classes) if classes else 0))
-        return beside_truth(rows, self.scaling.predict(self.model, rows))
+        return beside_truth(rows, self.preprocessing.predict(self.model, rows))
 
-    def evidence(self, task: Task, test: Rows, held_out: Rows | None = None) -> Evidence:
-        predictions = self(test)
-        return Evidence(
-            predictions,
-            self(held_out) if held_out is not None and task.needs_threshold else None,
-            None if self.scaling.columns.shape else self._shuffled(task, test, predictions),
-        )
+    def shuffled(self, rows: Rows, predictions: Predictions) -> Shuffled | None:
+        """Shuffle each column of a table's rows, for its importance. Arrays have no columns."""
+        preprocessing = self.preprocessing
+        if preprocessing.columns.shape:
+            return None
+        rows = preprocessing.coded(rows)
+        numbers = rows.numbers.shape[1]
 
-    def _shuffled(self, task: Task, test: Rows, predictions: Predictions) -> Shuffled | None:
-        numbers = test.numbers.shape[1]
+        def predict(inputs: NDArray[Any]) -> Floats:
+            codes = inputs[:, numbers:].astype(np.int32)
+            unlabelled = Rows(inputs[:, :numbers], codes, np.zeros(len(inputs)))
+            return preprocessing.predict(self.model, unlabelled)
 
-        def predict(x: NDArray[Any]) -> Floats:
-            codes = x[:, numbers:].astype(np.int32)
-            return self.scaling.predict(self.model, Rows(x[:, :numbers], codes, np.zeros(len(x))))
-
-        x, names = np.column_stack([test.numbers, test.codes]), self.scaling.columns.features
-        return shuffle(task, predictions, x, names, predict, np.random.default_rng(0))
+        task, inputs = task_of(preprocessing, None), np.column_stack([rows.numbers, rows.codes])
+        names, random = preprocessing.columns.features, np.random.default_rng(0)
+        return shuffle(task, predictions, inputs, names, predict, random)

@@ -73,7 +73,7 @@ def joined_without_any_one_site(
     return starts[runs(safe, min_people, len(starts))]
 
 
-def in_fixed_point(people: Floats) -> Indices:
+def in_fixed_point(people: Floats | Indices) -> Indices:
     """Turn counts that include parts of people into whole numbers, which are summed exactly."""
     return np.rint(people * _ONE_PERSON).astype(np.intp)
 

@@ -32,6 +32,7 @@ class Axis:
     def around(
         cls, title: str, values: Sequence[float], label: Label = _number, *, least_step: float = 0
     ) -> "Axis":
+        """Return an axis of about six round steps that holds all the values."""
         low, high = min(values), max(values)
         rough = max((high - low) / 6, least_step) or abs(high) / 6 or 1
         power = 10 ** math.floor(math.log10(rough))
@@ -42,14 +43,15 @@ class Axis:
 
     @property
     def ends(self) -> Pair:
+        """The lowest and the highest value on the axis."""
         return self.ticks[0], self.ticks[-1]
 
     def mark(self, tick: float) -> str:
-        """Without the zeros that end a figure's decimals."""
+        """Write a tick's label, without the zeros that end a figure's decimals."""
         return re.sub(r"\.0+(?!\d)|(\.\d*[1-9])0+(?!\d)", r"\1", self.label(tick))
 
     def placing(self, start: float, end: float) -> Callable[[float], float]:
-        """From a value to a coordinate. Values beyond the axis are drawn on its end."""
+        """Return a function from values to coordinates, which stops at the axis's ends."""
         low, high = self.ends
         return lambda value: round(
             start + (end - start) * min(1, max(0, (value - low) / (high - low))), 1
@@ -66,7 +68,7 @@ def plot(
     guide: tuple[Pair, Pair] | None = None,
     dots: bool = False,
 ) -> Markup:
-    """`ranges` are dots with whiskers, `marks` are rings, and `guide` is a line to compare with."""
+    """Draw curves, `ranges` as dots with whiskers, `marks` as rings, and a `guide` line."""
     return render(
         "plot.svg",
         across=across,
@@ -88,7 +90,7 @@ def by_round(
     floor: float | None = None,
     marks: Mapping[str, Pair] | None = None,
 ) -> Markup:
-    """Values under `floor` are drawn on it."""
+    """Draw curves of (round, value). Values under `floor` are drawn on it."""
     rounds, values = zip(*(pair for curve in curves.values() for pair in curve), strict=True)
     across = Axis.around("round", [0, *rounds], least_step=1)
     up = Axis.around("", values if floor is None else [floor, max(values)], label)
@@ -98,7 +100,7 @@ def by_round(
 def lines(
     series: Mapping[str, Sequence[float]], label: Label = _number, *, floor: float | None = None
 ) -> Markup:
-    """A value for each round from the first."""
+    """Draw series that have a value for each round from the first."""
     curves = {name: list(enumerate(values, 1)) for name, values in series.items()}
     return by_round(curves, label, floor=floor)
 
@@ -106,7 +108,7 @@ def lines(
 def forest(
     rows: Sequence[tuple[str, Estimate]], title: str, label: Label, *, guide: float | None = None
 ) -> Markup:
-    """Figures with their intervals, one below the other."""
+    """Draw figures with their intervals, one below the other."""
     limits = [limit for _, each in rows for limit in (each.low, each.high)]
     axis = Axis.around(title, limits if guide is None else [guide, *limits], label)
     every = 1 + sum(len(axis.mark(tick)) + 1 for tick in axis.ticks) // _CHARACTERS_ACROSS
@@ -115,7 +117,7 @@ def forest(
 
 
 def bars(values: Mapping[str, float], label: Label, *, log: bool = False) -> Markup:
-    """With `log`, lengths are logarithmic, for values that span orders of magnitude."""
+    """Draw a bar for each value. With `log`, their lengths are logarithmic."""
     least = min((value for value in values.values() if value > 0), default=1)
     lengths = {n: math.log1p(2 * v / least) if log else v for n, v in values.items()}
     longest = max(lengths.values(), default=0) or 1

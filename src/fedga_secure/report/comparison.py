@@ -24,17 +24,19 @@ class Entry(Record):
 
     @property
     def label(self) -> str:
+        """The run's strategy and scheme."""
         return f"{self.summary.strategy}, {self.summary.scheme}"
 
     @property
     def estimates(self) -> Estimates:
-        """A user's own metric has no interval."""
+        """The test figures by name. A user's own metric has no interval."""
         if (findings := self.summary.findings) and findings.overall:
             return findings.overall.estimates
         return {n: Estimate(value=v, low=v, high=v) for n, v in self.summary.metrics.items()}
 
     @property
     def traffic(self) -> int:
+        """The bytes sent in all rounds, both ways."""
         return self.summary.bytes_up + self.summary.bytes_down
 
 
@@ -48,6 +50,8 @@ class Gain(Record):
 
 
 class Comparison(Record):
+    """What `comparison.json` holds."""
+
     version: Literal[1, 2] = 2  # version 2 only added fields
     seeds: list[int] = Field(default_factory=list)
     entries: list[Entry]
@@ -59,15 +63,16 @@ class Comparison(Record):
 
     @property
     def metric_name(self) -> str:
+        """The name of the headline figure."""
         return self.entries[0].summary.metric_name
 
     @property
     def unit(self) -> str:
-        """Of a difference."""
-        return " points" * (self.metric_name == "accuracy")
+        """What follows a difference in the headline figure."""
+        return " points" if self.metric_name == "accuracy" else ""
 
     def positive(self) -> str:
-        """A sentence, if there are two classes."""
+        """Say which class is positive and from which probability, if there are two classes."""
         found = [entry.summary.findings for entry in self.entries]
         tasks = [each.task for each in found if each and each.task.kind == "two classes"]
         if not tasks:
@@ -78,26 +83,28 @@ class Comparison(Record):
         return f"Positive is {task.target} = {task.positive}, from a probability of {threshold}."
 
     def by_label(self) -> dict[str, list[Entry]]:
+        """Return each run's entries, one for each seed."""
         labels = dict.fromkeys(entry.label for entry in self.entries)
         return {label: [e for e in self.entries if e.label == label] for label in labels}
 
     def models(self) -> dict[str, list[Estimates]]:
+        """Return the figures of each run and pooled model, for each seed."""
         runs = {label: [e.estimates for e in each] for label, each in self.by_label().items()}
         return runs | self.baselines
 
     def curves(self) -> dict[str, list[float]]:
-        """Means over the seeds, as far as all of them ran."""
+        """Return each run's headline by round: means over the seeds, as far as all of them ran."""
         return {
             label: [*map(fmean, zip(*(entry.curve for entry in entries), strict=False))]
             for label, entries in self.by_label().items()
         }
 
     def tables(self, *, brief: bool = False) -> dict[str, Cells]:
-        """Brief ones fit a terminal."""
+        """Return the tables by heading. Brief ones fit a terminal."""
         shown = ("AUROC", "RMSE") if brief else _BESIDE
         beside = [name for name in shown if name in self.entries[0].estimates]
         tables = {"Models": self._models(beside), "Costs": self._costs()}
-        beside = ["AUROC"] * ("AUROC" in beside and not brief)
+        beside = ["AUROC"] if "AUROC" in beside and not brief else []
         if own := self.on_own_rows:
             tables["What a site gains on its own test rows"] = self._gains(own, beside)
         gains = self._gains(self.on_all_rows, beside) if self.on_all_rows else self._alone()
@@ -106,13 +113,13 @@ class Comparison(Record):
     def _models(self, beside: list[str]) -> Cells:
         name, models, several = self.metric_name, self.models(), len(self.seeds) > 1
         names = [name, *beside]
-        cells = [["Model", *(f"Test {each}" for each in names), *[f"{name} by seed"] * several]]
+        cells = [["Model", *(f"Test {each}" for each in names), f"{name} by seed"]]
         for label, seeds in models.items():
             values = [each[name].value for each in seeds if name in each]
             spread = " to ".join(units.metric(name, end(values)) for end in (min, max))
             figures = (units.cell(each, mean_of(s.get(each) for s in seeds)) for each in names)
-            cells.append([label, *figures, *[spread] * several])
-        return cells
+            cells.append([label, *figures, spread])
+        return cells if several else [row[:-1] for row in cells]
 
     def _costs(self) -> Cells:
         curves, runs = self.curves(), self.by_label()
@@ -156,6 +163,7 @@ class Comparison(Record):
         return f"{value}{self.unit}\n{low} to {high}", verdict
 
     def difference(self, value: float) -> str:
+        """Write a difference in the headline figure, with its sign."""
         if not value:
             return "0"
         return f"{100 * value:+.1f}" if self.unit else f"{value:+.3f}"
@@ -170,6 +178,6 @@ class Comparison(Record):
 
 
 def mean_of(seeds: Iterable[Estimate | None]) -> Estimate | None:
-    """Seeds draw on the same people, so more of them do not narrow an interval."""
+    """Average over the seeds. They draw on the same people, so the interval does not narrow."""
     found = [each for each in seeds if each]
     return Estimate.mean(found) if found else None

@@ -12,15 +12,11 @@ from fedga_secure.report import units
 from fedga_secure.report.layout import Facts
 from fedga_secure.settings.privacy import Privacy
 
-NOISY_METHOD = (
-    "Joint figures come from noisy counts of one row for each person, and their intervals allow "
-    "for the noise. A site's own figures are exact, and outside the privacy guarantee."
-)
 _CUT = "The noisy R2 and RMSE count no error as over 3 standard deviations, which flatters them"
 
 
 class Guarantee(Record):
-    """A federation's server knows only the budget."""
+    """What was agreed and what was spent. A federation's server knows only the former."""
 
     budget: float
     epsilon: float | None = None  # the most that any of `sites` has spent, earlier runs included
@@ -32,9 +28,11 @@ class Guarantee(Record):
 
     @classmethod
     def agreed(cls, privacy: Privacy | None) -> Self | None:
+        """Return the guarantee before anything is spent, or None for a run without privacy."""
         return cls(budget=privacy.epsilon, delta=privacy.delta) if privacy else None
 
     def as_spent(self, sites: Mapping[str, Spending], results: Results | None, local: bool) -> Self:
+        """Return it with what the sites in this process have spent, and any noisy results."""
         found = {
             "epsilon": max(each.epsilon for each in sites.values()),
             "delta": max(each.delta for each in sites.values()),
@@ -46,13 +44,14 @@ class Guarantee(Record):
         return self.model_copy(update=found)
 
     def in_brief(self) -> str:
+        """Say the epsilon, the delta and whom they protect."""
         if self.epsilon is None:
             return f"epsilon {self.budget:g} at most; each site's record has what it spent"
         spent = f"epsilon {self.epsilon:g} spent of {self.budget:g}"
         return f"{spent}, delta {self.delta:g}, for each {self.unit}"
 
     def facts(self, *, with_results: bool) -> Facts:
-        """`with_results` where the other test figures are exact ones."""
+        """Return lines for a summary; `with_results` where its other figures have no noise."""
         estimates = self.results.estimates if self.results and with_results else {}
         noisy = [
             f"{name} {units.metric(name, each.value)} (95%: {units.limits(name, each)})"
@@ -60,14 +59,14 @@ class Guarantee(Record):
         ]
         if self.results and "RMSE" in self.results.estimates:
             noisy.append(_CUT)
-        alone = "\nA run in another folder has its own budget; publishing both costs both"
-        facts = [
-            ("Privacy", self.in_brief() + alone * self.is_local),
-            ("Private test figures", "\n".join(noisy)),
-        ]
+        spent = self.in_brief()
+        if self.is_local:
+            spent += "\nA run in another folder has its own budget; publishing both costs both"
+        facts = [("Privacy", spent), ("Private test figures", "\n".join(noisy))]
         return [(name, text) for name, text in facts if text]
 
     def amend(self, statement: Mapping[str, str]) -> dict[str, str]:
+        """Return a privacy statement with this guarantee's paragraph."""
         return {**statement, "Differential privacy": self._promise()}
 
     def _promise(self) -> str:
@@ -81,6 +80,6 @@ class Guarantee(Record):
             "kinds, the classes, and any listed categories or ranges. Any model, loss or dataset "
             "code of the users' own is trusted. Not covered: how long a site took to answer; other "
             "uses of the same data, among them local runs that this one did not start from; and "
-            "the exact test figures, notes and file hashes that a holder of data keeps in its own "
-            "report, history and record."
+            "the test figures without noise, notes and file hashes that a holder of data keeps in "
+            "its own report, history and record."
         )

@@ -21,6 +21,8 @@ _templates = Environment(
 
 
 class Figure(NamedTuple):
+    """A plot or a small table, with a note under it."""
+
     title: str
     picture: Markup
     note: str = ""
@@ -28,7 +30,7 @@ class Figure(NamedTuple):
 
 @dataclass(frozen=True)
 class Section:
-    """Its parts are shown in this order."""
+    """A heading and what stands under it, in this order."""
 
     heading: str
     text: Sequence[str] = ()
@@ -41,8 +43,10 @@ class Section:
 
 
 def render(template: str, **values: object) -> Markup:
+    """Fill in one of the templates."""
     return Markup(_templates.get_template(template).render(colours=COLOURS, **values))
 
 
 def document(title: str, lead: str, sections: Sequence[Section], alarm: str = "") -> str:
+    """Return a whole HTML page that needs no other file. An `alarm` stands at its top in red."""
     return str(render("page.html", title=title, lead=lead, sections=sections, alarm=alarm))

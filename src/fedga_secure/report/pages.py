@@ -15,7 +15,6 @@ from fedga_secure.report.layout import Cells, Figure, Section, document
 from fedga_secure.report.record import SERVER, RunRecord
 from fedga_secure.report.summary import SiteSummary, Summary, Tested
 
-_ALARM = "Not encrypted: the server saw every participant's model."
 _SENT = {
     "pool": ("column statistics", "before training"),
     "model": ("its trained model", ""),
@@ -31,13 +30,14 @@ def page(
     figures: Mapping[str, Markup],
     notes: Sequence[str] = (),
 ) -> str:
+    """Return a page of tables and plots, each by its heading."""
     sections = [Section(heading, tables=[cells]) for heading, cells in tables.items()]
     plots = Section("Plots", figures=[Figure(*each) for each in figures.items()], notes=notes)
     return document(title, lead, [*sections, plots])
 
 
 def run_page(summary: Summary, history: Sequence[RoundRecord], record: RunRecord) -> str:
-    """Of a local run, or of a federation's server."""
+    """Return the report of a local run, or of a federation's server."""
     sections = [
         *_results(summary),
         rounds.training(summary, history),
@@ -49,11 +49,12 @@ def run_page(summary: Summary, history: Sequence[RoundRecord], record: RunRecord
         f"{summary.strategy} strategy under {summary.scheme}."
     )
     if record.party == SERVER:
-        lead += " This is the server's report; the test results are in each site's."
-    return document(_title(summary), lead, sections, _ALARM * (summary.scheme == "plain"))
+        lead += " This is the server's report; any test results are in each site's."
+    return document(_title(summary), lead, sections, _alarm(summary.scheme))
 
 
 def site_page(summary: SiteSummary, record: RunRecord) -> str:
+    """Return the report of one site of a networked run."""
     sent = [["Sent", "When", "Bytes", "Summed with"]]
     for (what, group), alike in groupby(record.uploads, lambda each: (each.what, each.group)):
         uploads = list(alike)
@@ -68,12 +69,17 @@ def site_page(summary: SiteSummary, record: RunRecord) -> str:
     ]
     strategy, scheme = summary.settings["strategy"], summary.settings["scheme"]
     lead = f"The report of {summary.site}; {strategy} strategy under {scheme}."
-    return document(_title(summary), lead, sections, _ALARM * (scheme == "plain"))
+    return document(_title(summary), lead, sections, _alarm(scheme))
 
 
 def evaluation_page(tested: Tested, lead: str) -> str:
+    """Return the report of `fedga evaluate`, under a first line that says what was judged."""
     notes = [Section("Notes", text=tested.notes)] if tested.notes else []
     return document(_title(tested), lead, [*_results(tested), *notes])
+
+
+def _alarm(scheme: str) -> str:
+    return "Not encrypted: the server saw every participant's model." if scheme == "plain" else ""
 
 
 def _title(tested: Tested) -> str:
@@ -88,7 +94,10 @@ def _results(tested: Tested, here: str | None = None) -> list[Section]:
 
 
 def _for_an_audit(summary: Summary | SiteSummary, record: RunRecord) -> list[Section]:
-    more = "record.json also lists each upload" + ", and hashes of the data" * bool(record.data)
+    uploads = "each upload" if isinstance(summary, SiteSummary) else "each round's groups"
+    more = f"record.json also lists {uploads}"
+    if record.data:
+        more += ", and hashes of the data"
     return [
         Section("Privacy statement", facts=list(summary.privacy.items())),
         Section("Record", facts=record.facts(), notes=[f"{more}."]),
@@ -108,6 +117,7 @@ def _settings(terms: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 
 def comparison_page(comparison: Comparison) -> str:
+    """Return the report of `fedga compare`."""
     name, first = comparison.metric_name, comparison.entries[0]
     label = partial(units.metric, name)
     models = [

@@ -21,6 +21,7 @@ _PACKAGES = ("fedga-secure", "torch", "numpy", "tenseal", "phe", "cryptography",
 
 
 def now() -> datetime:
+    """Return the time in UTC, to the second."""
     return datetime.now(UTC).replace(microsecond=0)
 
 
@@ -30,10 +31,10 @@ def _versions() -> dict[str, str]:
 
 
 def hashes(paths: Iterable[Path]) -> dict[str, str]:
-    """SHA-256 by path, as `sha256sum` prints it. A folder stands for the files in it."""
+    """Return each file's SHA-256, as `sha256sum` prints it. A folder stands for those under it."""
     found = {}
     for path in paths:
-        for each in sorted(path.iterdir()) if path.is_dir() else [path]:
+        for each in sorted(path.rglob("*")) if path.is_dir() else [path]:
             if each.is_file():
                 with each.open("rb") as file:
                     found[str(each)] = hashlib.file_digest(file, "sha256").hexdigest()
@@ -41,11 +42,12 @@ def hashes(paths: Iterable[Path]) -> dict[str, str]:
 
 
 def model_hash(folder: Path) -> str | None:
+    """Return the SHA-256 of the model in a run's folder, if it has one."""
     return next(iter(hashes([folder / "model.safetensors"]).values()), None)
 
 
 def fingerprints(key: str | None, roster: Roster | None) -> dict[str, str]:
-    """A local run gives no roster: its identities are made up on the spot."""
+    """Return those of the key and the parties. A local run's parties are made up, and left out."""
     found = {"the run's key": key} if key else {}
     if roster:
         found[SERVER] = roster.server.fingerprint
@@ -61,9 +63,12 @@ class Sending(Record):
     group: list[str]
     size: int | None = None  # in bytes
     time: datetime | None = None
+    overruled: str | None = None  # the site's objection to it, which --pool-again overruled
 
 
 class RunRecord(Record):
+    """What one party ran, on which data, and what it sent."""
+
     version: Literal[1] = 1
     party: str  # a site's name, SERVER, or all of them in a local run
     run: str
@@ -78,9 +83,13 @@ class RunRecord(Record):
     uploads: list[Sending]
 
     def facts(self) -> Facts:
+        """Return the lines for a report. The data's hashes are left out."""
+
         def lines(values: dict[str, str]) -> str:
             return "\n".join(f"{name}: {value}" for name, value in values.items())
 
+        spent = self.epsilon_spent or {}
+        overruled = dict.fromkeys(each.overruled for each in self.uploads if each.overruled)
         facts = [
             ("Kept by", self.party),
             ("Run", self.run),
@@ -89,6 +98,7 @@ class RunRecord(Record):
             ("Fingerprints", lines(self.fingerprints)),
             ("Settings' digest", self.settings_digest),
             ("Model's SHA-256", self.model or ""),
-            ("Epsilon spent", lines({n: f"{e:g}" for n, e in (self.epsilon_spent or {}).items()})),
+            ("Epsilon spent", lines({name: f"{each:g}" for name, each in spent.items()})),
+            ("Overruled with --pool-again", "\n".join(overruled)),
         ]
         return [(name, text) for name, text in facts if text]

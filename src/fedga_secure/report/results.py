@@ -6,61 +6,60 @@ from functools import partial
 
 from markupsafe import Markup
 
-from fedga_secure.analyses.metrics.results import FEWEST, FEWEST_IN_A_POINT, Findings, Results, Task
+from fedga_secure.analyses.metrics.method import Method
+from fedga_secure.analyses.metrics.results import Findings, Results, Task
 from fedga_secure.report import charts, units
 from fedga_secure.report import findings as words
 from fedga_secure.report.charts import Axis
 from fedga_secure.report.layout import Figure, Section, render
 
 _TILES, _MOST_CURVES, _MOST_SITE_CURVES, _MOST_ROWS = 6, 10, 6, 20
-_LOSSES = {
-    "two classes": "rise in the Brier score",
-    "many classes": "rise in the Brier score",
-    "regression": "rise in squared error / the target's variance",
-    "survival": "fall in the C-index",
+_CHANGES = {
+    "two classes": "mean squared change in the probability",
+    "many classes": "mean squared change in the probabilities",
+    "regression": "mean squared change / the target's variance",
+    "survival": "mean squared change in the log risk",
 }
 _percent = "{:.0%}".format
 
 
 def sections(findings: Findings, here: str | None = None) -> list[Section]:
-    """With `here`, that site's own plots follow the joint ones."""
-    task, overall = findings.task, findings.overall
-    positive = [f"Positive is {words.decision(findings)}."] if task.kind == "two classes" else []
-    found = []
+    """Return the overall results, those of the site `here`, the sites side by side, and tables."""
+    overall, found = findings.overall, []
     if overall:
-        found.append(
-            Section(
-                "Results"
-                + " of all sites" * bool(findings.summed_over)
-                + ", with noise" * findings.is_noisy,
-                text=[_tested_on(overall, positive)],
-                tiles=_tiles(overall),
-                figures=list(_plots(task, overall)),
-            )
-        )
+        heading = "Results of all sites" if findings.summed_over else "Results"
+        if findings.is_noisy:
+            heading += ", with noise"
+        found.append(_section(heading, findings, overall, is_noisy=findings.is_noisy))
+    else:
+        text = [words.why_no_overall(findings), *_positive(findings)]
+        found.append(Section("Results of all sites", text=text))
     if here and (own := findings.sites.get(here)):
-        missing = [] if overall else ["Too few sites took part in the sums for joint results."]
-        found.append(
-            Section(
-                f"Results at {here}",
-                text=[*missing, _tested_on(own, positive)],
-                tiles=_tiles(own),
-                figures=list(_plots(task, own)),
-            )
-        )
+        found.append(_section(f"Results at {here}", findings, own, is_noisy=False))
     if by_site := [*_across_sites(findings), *_curves_by_site(findings)]:
         found.append(Section("Site by site", figures=by_site))
-    tables = [words.table(findings)]
-    if task.kind == "two classes":
-        tables.append(words.decisions(dict(words.by_name(findings))))
-    if overall and overall.by_class:
+    tables = [words.table(findings), words.decisions(dict(words.by_name(findings)))]
+    if overall:
         tables.append(words.classes(overall))
-    return [*found, Section("All figures", tables=tables, notes=words.method(findings))]
+    if filled := [cells for cells in tables if len(cells) > 1]:
+        found.append(Section("All figures", tables=filled, notes=words.method(findings)))
+    return found
 
 
-def _tested_on(results: Results, more: list[str]) -> str:
-    withheld = [f"The results are {words.WITHHELD}."] * words.is_withheld(results)
-    return " ".join([f"Tested on {words.size(results)}.", *withheld, *more])
+def _section(heading: str, findings: Findings, results: Results, *, is_noisy: bool) -> Section:
+    sentences = [f"Tested on {words.size(results, is_noisy=is_noisy)}."]
+    if words.is_withheld(results):
+        sentences.append(f"The results are {words.WITHHELD}.")
+    return Section(
+        heading,
+        text=[" ".join([*sentences, *_positive(findings)])],
+        tiles=_tiles(results),
+        figures=list(_plots(findings.task, results, findings.min_people or 1)),
+    )
+
+
+def _positive(findings: Findings) -> list[str]:
+    return [f"Positive is {words.decision(findings)}."] if findings.task.positive else []
 
 
 def _tiles(results: Results) -> list[tuple[str, str, str]]:
@@ -71,12 +70,14 @@ def _tiles(results: Results) -> list[tuple[str, str, str]]:
     ][:_TILES]
 
 
-def _plots(task: Task, results: Results) -> Iterator[Figure]:
+def _plots(task: Task, results: Results, min_people: int) -> Iterator[Figure]:
     if 0 < len(results.roc) <= _MOST_CURVES:
-        yield _roc(task, results)
-    if results.points:
-        draw = {"regression": _residuals, "survival": _risk_groups}.get(task.kind, _calibration)
-        yield draw(task, results)
+        yield _roc(task, results, min_people)
+    if results.points and task.kind == "survival":
+        yield _risk_groups(task, results)
+    elif results.points:
+        draw = _residuals if task.kind == "regression" else _calibration
+        yield draw(task, results, Method(min_people).people_in_a_dot)
     if results.importance:
         yield _importance(task, results)
     if results.confusion:
@@ -84,14 +85,14 @@ def _plots(task: Task, results: Results) -> Iterator[Figure]:
         yield Figure("Confusion matrix", matrix, "Rows are the truth, and columns the prediction.")
 
 
-def _roc(task: Task, results: Results) -> Figure:
+def _roc(task: Task, results: Results, min_people: int) -> Figure:
     curves, marks, found = results.roc, {}, results.estimates
     if task.kind == "two classes":
         point = 1 - found["specificity"].value, found["sensitivity"].value
         marks[f"threshold {results.threshold:g}"] = point
         curves = {f"{task.target} = {name}": curve for name, curve in curves.items()}
     picture = _roc_plot(curves, marks)
-    return Figure("ROC curve", picture, f"Each step holds at least {FEWEST} people.")
+    return Figure("ROC curve", picture, f"Each step holds at least {units.people(min_people)}.")
 
 
 def _roc_plot(curves: Mapping[str, list[charts.Pair]], marks: Mapping[str, charts.Pair]) -> Markup:
@@ -99,14 +100,14 @@ def _roc_plot(curves: Mapping[str, list[charts.Pair]], marks: Mapping[str, chart
     return charts.plot(across, up, curves=curves, marks=marks, guide=_diagonal(up))
 
 
-def _calibration(task: Task, results: Results) -> Figure:
+def _calibration(task: Task, results: Results, people: int) -> Figure:
     ranges = [(point.predicted, point.seen) for point in results.points]
     reach = [0, *(max(at, seen.high) for at, seen in ranges)]
     across, up = _calibration_axes(task, reach)
     return Figure(
         "Calibration",
         charts.plot(across, up, ranges=ranges, guide=_diagonal(up)),
-        f"Each dot is at least {FEWEST_IN_A_POINT} people with similar predictions. "
+        f"Each dot is at least {people} people with similar predictions. "
         "On the line, probabilities mean what they say.",
     )
 
@@ -118,7 +119,7 @@ def _calibration_axes(task: Task, reach: list[float]) -> list[Axis]:
     return [Axis.around(title, reach, lambda value: f"{100 * value:g}%") for title in titles]
 
 
-def _residuals(task: Task, results: Results) -> Figure:
+def _residuals(task: Task, results: Results, people: int) -> Figure:
     ranges = [(point.predicted, point.seen) for point in results.points]
     across = Axis.around(f"predicted {task.target}", [at for at, _ in ranges])
     limits = [limit for _, seen in ranges for limit in (0, seen.low, seen.high)]
@@ -127,7 +128,7 @@ def _residuals(task: Task, results: Results) -> Figure:
     return Figure(
         "Residuals",
         charts.plot(across, up, ranges=ranges, guide=((left, 0), (right, 0))),
-        f"Each dot is the mean of at least {FEWEST_IN_A_POINT} people with similar predictions, "
+        f"Each dot is the mean of at least {people} people with similar predictions, "
         "with one standard deviation either way.",
     )
 
@@ -149,12 +150,12 @@ def _risk_groups(task: Task, results: Results) -> Figure:
 
 def _importance(task: Task, results: Results) -> Figure:
     rows = list(results.importance.items())
-    part = f" These are the first {_MOST_ROWS} of {len(rows)}." * (len(rows) > _MOST_ROWS)
+    part = f" These are the first {_MOST_ROWS} of {len(rows)}." if len(rows) > _MOST_ROWS else ""
     return Figure(
         "Which columns matter",
-        charts.forest(rows[:_MOST_ROWS], _LOSSES[task.kind], "{:z.3f}".format, guide=0),
-        "How much worse the model does when a column is shuffled among the test rows. "
-        f"Columns that carry the same information hide each other.{part}",
+        charts.forest(rows[:_MOST_ROWS], _CHANGES[task.kind], "{:z.3f}".format, guide=0),
+        "How far predictions move when a column is shuffled among the test rows. That is what the "
+        f"model relies on, rightly or not. Columns that say the same share their weight.{part}",
     )
 
 

@@ -14,13 +14,15 @@ _MOST_PARTICIPANTS, _MOST_ROUNDS = 60, 300  # in the picture; history.jsonl has 
 
 
 class Square(NamedTuple):
+    """One site in one round, in the picture of the groups."""
+
     style: str
     text: str
     title: str
 
 
 def reasons(rounds: Iterable[tuple[int, Mapping[str, str]]]) -> Reasons:
-    """From each round's reasons by name, to each name's rounds by reason."""
+    """Turn each round's reasons by name into each name's rounds by reason."""
     found: Reasons = {}
     for number, given in rounds:
         for name, reason in given.items():
@@ -29,6 +31,7 @@ def reasons(rounds: Iterable[tuple[int, Mapping[str, str]]]) -> Reasons:
 
 
 def training(summary: Summary, history: Sequence[RoundRecord]) -> Section:
+    """Return the section with the course of the run and its curves."""
     figures = list(_curves(summary, history))
     seconds = sum((Counter(record.seconds) for record in history), Counter[str]())
     traffic = {"up": [r.bytes_up for r in history], "down": [r.bytes_down for r in history]}
@@ -48,11 +51,13 @@ def _curves(summary: Summary, history: Sequence[RoundRecord]) -> Iterator[Figure
     if tested := {r.round: r.test_metric for r in history if r.test_metric is not None}:
         curves = {f"test {name}": list(tested.items())}
         picture = charts.by_round(curves, partial(units.metric, name), marks=marked(tested))
-        yield Figure(f"Test {name} by round", picture, "Test rows have no say in any choice.")
+        yield Figure(f"Test {name} by round", picture, _say_of_test_rows(summary))
     elif fitness := [(r.round, r.mean_fitness) for r in history if r.mean_fitness is not None]:
         note = "The mean of the sites' scores for their own trained models, on held-out rows."
         yield Figure("Fitness by round", charts.by_round({"fitness": fitness}), note)
 
+    if summary.guarantee:  # private sites score nothing
+        return
     # A round's model is scored in the next round, and the last one's when the run closes.
     scored, bred_in = {}, 0
     for record in history:
@@ -67,7 +72,20 @@ def _curves(summary: Summary, history: Sequence[RoundRecord]) -> Iterator[Figure
         )
 
 
+def _say_of_test_rows(summary: Summary) -> str:
+    findings = summary.findings
+    if findings and findings.threshold_source == "noisy test counts":
+        return (
+            "Test rows had no say in the model. Their noisy counts chose the final threshold, and "
+            "the other rounds are judged at 0.5."
+        )
+    if findings and findings.task.kind == "two classes":
+        return "Test rows had no say in the model or the threshold."
+    return "Test rows had no say in the model."
+
+
 def groups(summary: Summary, history: Sequence[RoundRecord]) -> Section:
+    """Return the section that shows each site's group in each round."""
     troubled = Counter(name for record in history for name in {*record.left_out, *record.flagged})
     shown = set(sorted(summary.samples, key=lambda name: -troubled[name])[:_MOST_PARTICIPANTS])
     names, rounds = [name for name in summary.samples if name in shown], history[-_MOST_ROUNDS:]

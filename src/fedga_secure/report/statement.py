@@ -1,8 +1,8 @@
-"""A plain-language privacy statement for one run's settings. docs/security.md has the arguments."""
+"""A plain-language privacy statement for one run. docs/security.md has the arguments."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from fedga_secure.analyses.metrics.results import FEWEST
 from fedga_secure.config.file import Config
 from fedga_secure.evolution.strategies import strategy_for
 from fedga_secure.report import units
@@ -10,164 +10,242 @@ from fedga_secure.report.guarantee import Guarantee
 from fedga_secure.report.layout import Facts
 from fedga_secure.settings.run import SchemeName, Settings
 
+_SMALLEST_SAFE_GROUP = 3
 
-def _reports(private: bool) -> str:
+
+def _readable(private: bool) -> str:
     always = "the settings, who took part, the model's size, sample counts, timings"
     if private:
         return f"{always}, any audit figures, and no loss or fitness"
-    return f"{always}, picks, and each site's rounded losses, metrics and audit figures"
+    return f"{always}, picks, each site's rounded losses and metrics, and any audit figures"
 
 
 def in_brief(scheme: SchemeName, private: bool) -> Facts:
+    """Say in two lines what the server could and could not see, for the terminal."""
     if scheme == "plain":
-        everything = f"EVERY MODEL AND STATISTIC, NOT ENCRYPTED; also {_reports(private)}"
+        everything = f"EVERY MODEL AND STATISTIC, NOT ENCRYPTED; also {_readable(private)}"
         return [("The server saw", everything), ("It could not see", "rows of data")]
     hidden = "any parameter, any row of data, the pooled statistics, or the key"
-    return [("The server saw", f"ciphertexts, {_reports(private)}"), ("It could not see", hidden)]
+    return [("The server saw", f"ciphertexts, {_readable(private)}"), ("It could not see", hidden)]
 
 
 @dataclass(frozen=True)
 class Statement:
+    """Who saw what in a run with these settings, as far as the party that writes it can know."""
+
     settings: Settings
     networked: bool
     regroupings: int | None = None  # a site cannot know of other groups' changes
+    overruled: Sequence[str] = ()  # this site's objections that its operator overruled
 
     def paragraphs(self) -> dict[str, str]:
-        """By heading."""
+        """Return the statement's text by heading."""
         parts = {
             "Where it ran": self._place(),
             "What left a site": self._sent(),
+            "Overruled": self._overruled(),
             "The server saw": self._server(),
             "Each site saw": self._sites(),
+            "Small counts": self._small_counts(),
             "If parties collude": self._collusion(),
             "The model": self._model(),
             "Not promised": self._limits(),
         }
-        found = {heading: " ".join(filter(None, sentences)) for heading, sentences in parts.items()}
+        texts = {heading: " ".join(sentences) for heading, sentences in parts.items()}
+        found = {heading: text for heading, text in texts.items() if text}
         guarantee = Guarantee.agreed(self.settings.privacy)
         return guarantee.amend(found) if guarantee else found
 
     @property
-    def _private(self) -> bool:
+    def _is_private(self) -> bool:
         return self.settings.privacy is not None
 
     @property
-    def _plain(self) -> bool:
+    def _is_plain(self) -> bool:
         return self.settings.scheme == "plain"
 
     @property
-    def _pooled(self) -> bool:
-        """Statistics and test results are summed for data files."""
+    def _has_data_files(self) -> bool:
+        """Only for those are statistics and test results summed."""
         return isinstance(self.settings, Config) and not self.settings.data.factory
 
-    def _place(self) -> list[str]:
+    @property
+    def _sums_test_rows(self) -> bool:
+        """Unless the run stops early. A file of test rows is summed only by networked sites."""
+        if not (isinstance(self.settings, Config) and self._has_data_files):
+            return False
+        if self.settings.data.test:
+            return self.networked and not self._is_private
+        return self.settings.data.test_fraction > 0
+
+    def _place(self) -> Iterator[str]:
         if self.networked:
-            return [
-                "Each site ran its own copy of the software, and reached the server over TLS.",
-                "Someone watching the network saw who connected, when, and how much was sent.",
-            ]
-        return [
-            "All parties ran in one process on one machine, which held every site's data and the "
-            "key. Nothing was hidden from whoever ran it. The rest says what these settings give "
-            "when each site runs on a machine of its own."
-        ]
+            yield "Each site ran its own copy of the software, and reached the server over TLS."
+            yield "Someone watching the network saw who connected, when, and how much was sent."
+        else:
+            yield (
+                "All parties ran in one process on one machine, which held every site's data and "
+                "the key. Nothing was hidden from whoever ran it. The rest says what these "
+                "settings give when each site runs on a machine of its own."
+            )
 
-    def _sent(self) -> list[str]:
-        how = "NOT ENCRYPTED" if self._plain else f"encrypted ({self.settings.scheme}) and masked"
-        if self._private:
-            return [
-                f"No row of data. In each round: the model that it had trained with noise, {how}, "
-                "and a few readable numbers about that model.",
-                f"Once, also {how}: noisy counts of its columns and test results." * self._pooled,
-            ]
-        return [
-            f"No row of data. In each round: the model that it had trained, {how}, and a few "
-            "readable numbers, such as its loss.",
-            f"Once, also {how}: its column statistics, and counts and sums from its held-out "
-            "and test rows." * self._pooled,
-        ]
+    def _sent(self) -> Iterator[str]:
+        how = (
+            "NOT ENCRYPTED" if self._is_plain else f"encrypted ({self.settings.scheme}) and masked"
+        )
+        yield "No row of data. In each round that it took part in: the model that it had trained"
+        if self._is_private:
+            yield f"with noise, {how}, and a few readable numbers about that model."
+        else:
+            yield f"on its rows, {how}, and a few readable numbers, such as its loss."
+        if not self._has_data_files:
+            return
+        statistics = "noisy counts of its columns" if self._is_private else "its column statistics"
+        yield f"Before training, unless an earlier run gave them, and also {how}: {statistics}."
+        at_the_end = "If the sites judged the final model together, in the same way:"
+        if not self._is_private:
+            rows = "held-out and test rows" if self._sums_test_rows else "held-out rows"
+            yield f"{at_the_end} counts and sums from its {rows}."
+        elif self._sums_test_rows:
+            yield f"{at_the_end} noisy counts from its test rows."
 
-    def _server(self) -> list[str]:
-        audited = strategy_for(self.settings).watchful
-        return [
-            "Every site's model and sums, in the clear." * self._plain,
-            f"It could read {_reports(self._private)}.",
-            "It was told if a site failed, and in which way, or if its weights neared the limit.",
-            (
+    def _overruled(self) -> Iterator[str]:
+        if not self.overruled:
+            return
+        yield "This site objected to a sum, and its operator overruled that with --pool-again:"
+        yield "; ".join(self.overruled) + "."
+        yield (
+            "Whoever saw both this run's sums and the earlier run's can take one from the other, "
+            "and so learn about the few sites or people by which they differ."
+        )
+
+    def _server(self) -> Iterator[str]:
+        if self._is_plain:
+            yield "Every site's model and sums, in the clear."
+        yield f"It could read {_readable(self._is_private)}."
+        yield "It was told if a site failed, and in which way, or if its weights neared the limit."
+        if self._has_data_files:
+            yield (
                 "Its own copy of the config names the columns, and any classes and categories that "
-                "the sites chose to list there. It was sent none, and its outputs hold none."
+                "the sites chose to list there. Its outputs hold no class or category."
             )
-            * self._pooled,
-            "For the audit it also saw how large each site's update was, and how well it agreed "
-            "with its group's." * audited,
-            "It had no key, so it could not read any model, pooled statistic or test result. The "
-            "sites checked its arithmetic on every model." * (not self._plain),
-        ]
+        if strategy_for(self.settings).watchful:
+            yield (
+                "For the audit it also saw how large each site's update was, and how well it "
+                "agreed with its group's."
+            )
+        if not self._is_plain:
+            yield (
+                "It had no key, so it could not read any model, pooled statistic or test result, "
+                "unless its operator also ran a site. The sites checked its arithmetic on every "
+                "model."
+            )
 
-    def _sites(self) -> list[str]:
+    def _sites(self) -> Iterator[str]:
         size, share = self.settings.min_group_size, self.settings.max_share
-        if size < 3:
-            groups = f"Models from groups that could be as small as {size}, so a site could work "
-            groups += "out another's update."
-        else:
-            groups = f"Only models mixed from groups of at least {size} sites, and every site's "
-            groups += "name and sample count."
-        capped = f"With {units.counted(size - 2, 'member')} taken out, no site held over "
-        capped += f"{share:.0%} of the rest of its group."
-        uncapped = "No cap limited a site's share, so a large site's update can show through."
-        return [
-            groups,
-            (capped if share < 1 else uncapped) * (size >= 3),
-            (
-                "It also saw column statistics and test results summed over the sites, from which "
-                "it can subtract its own. Outcomes were counted by score only in bands that held "
-                f"at least {FEWEST} people besides those of any one site. Totals, such as the "
-                "confusion matrix or the squared error, are exact, so they can show the outcome of "
-                "a lone extreme patient, though not who that is. The statistics are histograms, "
-                "whose sparse cells can likewise hold one person."
+        if size < _SMALLEST_SAFE_GROUP:
+            yield (
+                f"Models from groups that could be as small as {size}, so a site could work out "
+                "another's update."
             )
-            * (self._pooled and not self._private),
-            "It also saw the noisy counts, summed." * (self._pooled and self._private),
-        ]
-
-    def _collusion(self) -> list[str]:
-        size = self.settings.min_group_size
-        if self._plain:
-            return ["The server alone has every site's updates, and can pass them to anyone."]
-        if size < 3:
-            return ["One site, with or without the server, can work out another's update."]
-        if self.settings.groups:
-            groups = "The groups were pinned, so the server could not regroup to compare rounds."
         else:
-            groups = "The groups were not pinned, so such a server could regroup the sites and "
-            groups += "compare rounds, which says more about single sites."
-        if self.settings.strategy == "patent" and not self.settings.groups:
-            groups += " This strategy regroups in every round."
+            yield (
+                f"Only models mixed from groups of at least {size} sites, and every site's name "
+                "and sample count."
+            )
+            if share < 1:
+                yield (
+                    f"With {units.counted(size - 2, 'member')} taken out, no site held over "
+                    f"{share:.0%} of the rest of its group."
+                )
+            else:
+                yield "No cap limited a site's share, so a large site's update can show through."
+            if not self.settings.groups:
+                yield (
+                    "If a site missed a round, its partners can estimate its update from the "
+                    "rounds before and after."
+                )
+        if self._has_data_files:
+            yield (
+                "It also saw whatever counts and statistics were summed over the sites, and can "
+                "take its own part off them."
+            )
+
+    def _small_counts(self) -> Iterator[str]:
+        fewest = self.settings.min_people
+        yield f"min_people was {fewest}."
+        if not self._has_data_files:
+            yield "It applies to data files, and so guarded nothing in this run on datasets."
+        elif fewest == 1:
+            yield "So no figure was held back or changed for resting on few people."
+        else:
+            if self._is_private:
+                yield "What left a site was guarded by noise instead. For figures without noise,"
+            else:
+                yield "It guarded the column statistics and the test results. For any such results,"
+            yield (
+                f"a site first swapped outcomes within bands of at least {fewest} of its people "
+                "with similar predictions, and cut any lone extreme value. Even someone who knows "
+                "everyone's inputs can work out only which outcomes a band holds, not whose each "
+                "is. An outcome that a whole band shares does show."
+            )
+
+    def _collusion(self) -> Iterator[str]:
+        size = self.settings.min_group_size
+        if self._is_plain:
+            yield "The server alone has every site's updates, and can pass them to anyone."
+        elif size < _SMALLEST_SAFE_GROUP:
+            yield "One site, with or without the server, can work out another's update."
+        else:
+            yield (
+                f"The server together with {units.counted(size - 2, 'site')} of a group can open "
+                "only sums of whole groups, each of which still mixes at least two other sites."
+            )
+            yield f"In a group of {size}, any {size - 1} sites can work out the last one's update."
+            yield (
+                "A server that cheats with a site's help can forge models, which can be built to "
+                "draw out training data, or to make a sum show one site's update."
+            )
+            yield from self._regrouping()
+        yield (
+            "A coordinator that is also a site is both parties in one. Only differential privacy "
+            "is sound against it,"
+        )
+        yield "and this run used that." if self._is_private else "and this run used none."
+
+    def _regrouping(self) -> Iterator[str]:
+        if self.settings.groups:
+            yield "The groups were pinned, so the server could not regroup to compare rounds."
+            return
+        yield (
+            "The groups were not pinned, so such a server could regroup the sites and compare "
+            "rounds, which says more about single sites."
+        )
+        if self.settings.strategy == "patent":
+            yield "This strategy regroups in every round."
         elif self.regroupings == 0:
-            groups += " They never changed in this run."
+            yield "They never changed in this run."
         elif self.regroupings:
-            groups += f" They changed {units.counted(self.regroupings, 'time')} in this run."
-        return [
-            f"The server together with {units.counted(size - 2, 'site')} of a group can open "
-            "only sums of whole groups, each of which still mixes at least two other sites.",
-            f"In a group of {size}, any {size - 1} sites can work out the last one's update.",
-            "A server that cheats with a site's help can forge models, which can be built to draw "
-            "out training data, or to make a sum show one site's update.",
-            groups,
-        ]
+            yield f"They changed {units.counted(self.regroupings, 'time')} in this run."
 
-    def _model(self) -> list[str]:
-        if self._private:
-            return ["Every site has the final model. Differential privacy bounds what it reveals."]
-        return [
-            "Every site has the final model. Like any trained model it can reveal something about "
-            "the people in its training data: this run used no differential privacy."
-        ]
+    def _model(self) -> Iterator[str]:
+        yield "Every site that stayed to the end has the final model."
+        if self._is_private:
+            yield "Differential privacy bounds what it reveals."
+        else:
+            yield (
+                "Like any trained model it can reveal something about the people in its training "
+                "data: this run used no differential privacy."
+            )
 
-    def _limits(self) -> list[str]:
-        return [
-            "A sum over a few sites still resembles each of them, and someone who knows nearly "
-            "all of its rows can learn about the rest." * (not self._private),
-            "The server or a site can end a run, and a site can lie about its data.",
-            "The software has had no independent audit.",
-        ]
+    def _limits(self) -> Iterator[str]:
+        if not self._is_private:
+            yield (
+                "A member of a group can tell from the group's sum whether someone whose row it "
+                "knows was in the others' data, far better than from the final model. No sum can "
+                "hide that. In trials such guesses reached an AUROC of 0.68 with 260 rows and 10 "
+                "columns at each site, and 0.94 with 80 rows and 200 columns. Where sites have few "
+                "rows for their number of columns, use differential privacy: --epsilon."
+            )
+        yield "The server or a site can end a run, and a site can lie about its data."
+        yield "The software has had no independent audit."

@@ -19,7 +19,7 @@ _MOST_NAMED = 20  # in a line of facts; the file has them all
 
 
 def without_values(terms: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings for publishing, without the digests of labels: short ones can be guessed."""
+    """Return the settings without the digests of labels, since short ones can be guessed."""
     return {
         name: "not shown" if value and name.startswith(_DATA_VALUES) else value
         for name, value in terms.items()
@@ -38,32 +38,35 @@ class Tested(Record):
 
     @property
     def metric_name(self) -> str:
+        """The name of the headline figure."""
         return next(iter(self.metrics), "metric")
 
     def add(self, findings: Findings) -> None:
+        """Take in a model's results, and their figures by name."""
         overall = findings.overall
-        self.findings, self.metrics = (
-            findings,
-            overall.flat() if overall and overall.estimates else {},
-        )
+        self.findings = findings
+        self.metrics = overall.flat() if overall and overall.estimates else {}
         self.sites = {name: results.flat() for name, results in findings.sites.items()}
 
     def facts(self) -> Facts:
-        """For the closing summary."""
+        """Return the lines that the terminal shows at the end."""
         if self.findings:
             return words.facts(self.findings)
         return [(f"Test {name}", units.metric(name, value)) for name, value in self.metrics.items()]
 
     def guaranteed(self) -> Facts:
+        """Return the lines about differential privacy, if the run used it."""
         is_shown = bool(self.findings and self.findings.is_noisy)
         return self.guarantee.facts(with_results=not is_shown) if self.guarantee else []
 
     def by_site(self) -> Cells:
-        """Empty if no site has test rows of its own."""
+        """Return a table of each site's figures. It is empty if no site has test rows."""
         return words.table(self.findings, brief=True) if self.findings and self.sites else []
 
 
 class SiteSummary(Tested):
+    """What one site of a networked run knows of it."""
+
     site: str
     settings: dict[str, Any] = Field(repr=False)
     rounds: int
@@ -72,17 +75,21 @@ class SiteSummary(Tested):
     privacy: dict[str, str] = Field(repr=False)
 
     def course(self) -> Facts:
+        """Say how the run went."""
         stop = "" if self.finished else " (the run could not go on)"
         return [
-            ("Rounds", f"{self.rounds}{stop}; the model is round {self.final_round}'s"),
+            ("Rounds", f"{self.rounds}{stop}; {_model_of(self.final_round)}"),
             *self.guaranteed(),
         ]
 
     def facts(self) -> Facts:
+        """Return the lines that the terminal shows at the end."""
         return [*super().facts(), *self.course()]
 
 
 class Summary(Tested):
+    """What a local run, or the server of a networked one, knows of it."""
+
     scheme: SchemeName
     strategy: StrategyName
     settings: dict[str, Any] = Field(repr=False)
@@ -106,10 +113,15 @@ class Summary(Tested):
     privacy: dict[str, str] = Field(default_factory=dict, repr=False)
 
     def course(self) -> Facts:
-        """How the run went."""
+        """Say how the run went."""
         rounds = f"{self.rounds} ({self.stop})"
         if self.final_round != self.rounds:
-            rounds += f"; the model is round {self.final_round}'s, whose held-out loss was lowest"
+            rounds += f"; {_model_of(self.final_round)}"
+            later = range(self.final_round + 1, self.rounds + 1)
+            if set(later) <= set(self.empty_rounds):
+                rounds += ", as no later round trained"
+            elif not self.guarantee:
+                rounds += ", whose held-out loss was clearly lower"
         traffic = f"{units.size(self.bytes_up)} up, {units.size(self.bytes_down)} down"
         capped = _some(self.capped_rounds)
         facts = [
@@ -127,11 +139,16 @@ class Summary(Tested):
         return [(name, text) for name, text in facts if text]
 
     def facts(self) -> Facts:
+        """Return the lines that the terminal shows at the end."""
         return [
             *super().facts(),
             *self.course(),
             *statement.in_brief(self.scheme, bool(self.guarantee)),
         ]
+
+
+def _model_of(round: int) -> str:
+    return f"the model is round {round}'s" if round else "the model is the initial one"
 
 
 def _some(rounds: list[int]) -> str:
@@ -144,5 +161,6 @@ def _named(reasons: Reasons) -> str:
         for name, own in reasons.items()
         for reason, rounds in own.items()
     ]
-    rest = len(lines) - _MOST_NAMED
-    return "\n".join(lines[:_MOST_NAMED] + [f"and {rest} more, in summary.json"] * (rest > 0))
+    if len(lines) > _MOST_NAMED:
+        lines[_MOST_NAMED:] = [f"and {len(lines) - _MOST_NAMED} more, in summary.json"]
+    return "\n".join(lines)

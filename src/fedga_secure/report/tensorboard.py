@@ -15,7 +15,7 @@ OnRound = Callable[[RoundRecord], object]
 def tracking(
     folder: str | Path | None, on_round: OnRound | None = None
 ) -> Iterator[OnRound | None]:
-    """`on_round`, preceded by writing each round to `folder` if there is one."""
+    """Give a callback that writes each round to `folder`, if any, and then calls `on_round`."""
     if folder is None:
         yield on_round
         return

@@ -9,6 +9,7 @@ _IN_OWN_UNIT = ("RMSE", "MAE", "metric")
 
 
 def size(count: float) -> str:
+    """Write a number of bytes, as in "1.2 MB"."""
     for unit in ("B", "kB", "MB", "GB"):
         if count < 999.5:
             return f"{count:.3g} {unit}"
@@ -17,6 +18,7 @@ def size(count: float) -> str:
 
 
 def duration(seconds: float) -> str:
+    """Write a time in the unit that suits it."""
     for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:,.1f} {unit}"
@@ -26,6 +28,7 @@ def duration(seconds: float) -> str:
 
 
 def metric(name: str, value: float) -> str:
+    """Write a figure as is usual for its name: a share in percent, and others as decimals."""
     if name in _SHARES:
         return f"{value:.1%}"
     if 1000 <= abs(value) < 1e9:
@@ -36,23 +39,31 @@ def metric(name: str, value: float) -> str:
 
 
 def limits(name: str, estimate: Estimate) -> str:
+    """Write an interval, as in "0.81 to 0.90"."""
     return f"{metric(name, estimate.low)} to {metric(name, estimate.high)}"
 
 
 def cell(name: str, estimate: Estimate | None) -> str:
-    """For a table: a figure, and its interval on a second line."""
+    """Write a figure for a table, with any interval on a second line. None is a dash."""
     if not estimate:
         return "\u2013"
-    interval = f"\n{limits(name, estimate)}" * (estimate.low < estimate.high)
-    return metric(name, estimate.value) + interval
+    if estimate.low == estimate.high:
+        return metric(name, estimate.value)
+    return f"{metric(name, estimate.value)}\n{limits(name, estimate)}"
 
 
 def counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"
+    """Write "1 row" or "2 rows"."""
+    return f"1 {thing}" if count == 1 else f"{count:,} {thing}s"
+
+
+def people(count: int) -> str:
+    """Write "1 person" or "2 people"."""
+    return "1 person" if count == 1 else f"{count:,} people"
 
 
 def spans(rounds: Iterable[int]) -> str:
-    """Rising numbers, with each run of them as its two ends."""
+    """Write rising numbers, with each run of them as its two ends."""
     runs: list[list[int]] = []
     for number in rounds:
         if runs and runs[-1][1] == number - 1:
@@ -63,4 +74,5 @@ def spans(rounds: Iterable[int]) -> str:
 
 
 def listing(names: Sequence[str]) -> str:
+    """Write "a, b and c"."""
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -18,12 +18,16 @@ _MOST_CATEGORIES = 255  # that scikit-learn's trees take
 
 
 def affordable(task: Task, rows: Rows) -> bool:
+    """Return whether the pooled models can be fitted to these rows in reasonable time."""
     models = len(task.classes) if task.kind == "many classes" else 1
     return (rows.numbers.size + rows.codes.size) * models <= _MOST_WORK
 
 
 def fit(task: Task, rows: Rows, seed: int) -> dict[str, Callable[[Rows], Floats]]:
-    """Time to an event is modelled by a constant hazard for each row: Poisson regression."""
+    """Fit each pooled model, and return by its name a function that predicts for other rows.
+
+    Time to an event is modelled by a constant hazard for each row: Poisson regression.
+    """
     x, y, options = _matrix(rows), rows.y, {}
     if rows.events is not None:
         exposure = (y / y.mean()).clip(1e-3)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from fedga_secure.analyses.metrics.headline import gain
-from fedga_secure.analyses.metrics.judge import Evidence, judge, judge_alone
+from fedga_secure.analyses.metrics.judge import Evidence, exact_results, judge
 from fedga_secure.analyses.metrics.results import Task
 from fedga_secure.analyses.sums import add_up
 from fedga_secure.config.file import Config
@@ -24,8 +24,11 @@ _METHOD = [
     "A site alone is the first run with that site as its only participant, and so with its own "
     "scaling and no noise for privacy. Gains compare the two models row by row.",
     "With two classes, sites alone and pooled models decide at the first run's threshold.",
-    "fedavg is weighted by sample counts alone, without the cap of max_share.",
+    "The runs' figures are those of their own reports, with outcomes swapped among similar people; "
+    "the pooled models' and the gains are exact. Many models on the same rows can together tell "
+    "single outcomes to someone who knows the inputs, so keep comparison.json with the data.",
 ]
+_UNCAPPED = "fedavg is weighted by sample counts alone, without the cap of max_share."
 _POOLED = (
     "The pooled models are scikit-learn's defaults, trained on all sites' training and held-out "
     "rows in one place. They model time to an event by a constant hazard for each row."
@@ -34,12 +37,15 @@ _POOLED = (
 
 @dataclass(frozen=True)
 class Trained:
+    """The first run of a seed, against which each site alone is judged."""
+
     task: Task
     predictors: dict[str, Predictor]  # by site; they differ only in local parameters
     parts: list[Rows]  # of the test rows, as its results were summed
 
     @classmethod
     def of(cls, job: RowJob, result: Result, config: Config) -> "Trained":
+        """Take it from a finished run."""
         findings = result.summary.findings
         assert findings and job.test_rows
         parts = job.test_parts if findings.summed_over else [job.test_rows]
@@ -55,8 +61,11 @@ def compare(
     seeds: Iterable[int],
     announce: Callable[[str], object],
 ) -> Comparison:
+    """Run each scheme with each strategy, for each seed. `announce` is told of the progress."""
     variants = [_variant(config, s, scheme) for s in strategies for scheme in schemes]
     found = Comparison(seeds=list(seeds), entries=[], alone={}, notes=list(_METHOD))
+    if "fedavg" in strategies:
+        found.notes.append(_UNCAPPED)
     alone: dict[str, list[float]] = {}
     for seed in found.seeds:
         job = from_config(config.changed(seed=seed))
@@ -110,8 +119,9 @@ def _by_itself(config: Config, seed: int) -> Config:
 def _add_gains(found: Comparison, job: RowJob, name: str, alone: Predictor, joint: Trained) -> None:
     def gained(rows: Rows) -> Gain:
         old, new = alone(rows), joint.predictors[name](rows)
-        before, after = (judge_alone(joint.task, Evidence(each)).estimates for each in (old, new))
-        return Gain(rows=len(rows), alone=before, joined=after, gain=gain(joint.task, old, new))
+        before, after = (exact_results(joint.task, each).estimates for each in (old, new))
+        difference = gain(joint.task, old, new, job.min_people)
+        return Gain(rows=len(rows), alone=before, joined=after, gain=difference)
 
     if own := job.learners[name].test:
         found.on_own_rows.setdefault(name, []).append(gained(own))
@@ -124,9 +134,10 @@ def _pooled(job: RowJob, joint: Trained, seed: int) -> dict[str, Estimates]:
     training = Rows.joined([rows for site in sites for rows in (site.training, site.held_out)])
     if not baselines.affordable(joint.task, training):
         return {}
-    return {
-        label: add_up(
-            judge(joint.task, Evidence(beside_truth(rows, predict(rows)))) for rows in joint.parts
-        ).estimates
-        for label, predict in baselines.fit(joint.task, training, seed).items()
-    }
+    found = {}
+    for label, predict in baselines.fit(joint.task, training, seed).items():
+        parts = [Evidence(beside_truth(rows, predict(rows))) for rows in joint.parts]
+        found[label] = add_up(
+            judge(joint.task, part, min_people=1) for part in parts
+        ).joint.estimates
+    return found

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from torch import nn
 
-from fedga_secure.analyses.metrics.threshold import EVEN
 from fedga_secure.disclosure import spending
-from fedga_secure.learning import models, modes
+from fedga_secure.learning import models
 from fedga_secure.parties.agreement import Agreement
 from fedga_secure.protocol.site.journal import Past
 from fedga_secure.protocol.site.opening import Outcome
@@ -18,7 +17,7 @@ from fedga_secure.report.guarantee import Guarantee
 from fedga_secure.report.pages import site_page
 from fedga_secure.report.record import RunRecord, Sending
 from fedga_secure.report.statement import Statement
-from fedga_secure.report.summary import SiteSummary, Summary, without_values
+from fedga_secure.report.summary import SiteSummary, Summary, Tested, without_values
 from fedga_secure.runtime.folder import write_reports
 from fedga_secure.runtime.job import Job
 from fedga_secure.runtime.row_job import RowJob
@@ -29,43 +28,63 @@ def add_results(
     summary: Summary | SiteSummary,
     job: Job,
     model: nn.Module,
-    outcome: Outcome,
+    outcomes: Mapping[str, Outcome] | Outcome,
     *,
     local: bool,
     own: Mapping[str, nn.Module] | None = None,
 ) -> None:
-    """Comes before `store_model`, since the threshold is one of the results.
+    """Add the test results and the privacy spent to a summary, from each site's outcome.
 
     `own` are the sites' models, where local parameters make them differ from `model`.
     """
-    sums, noisy, model = outcome.evaluation, None, job.for_testing(model)
-    own = {name: job.for_testing(each) for name, each in (own or {}).items()}
+    if isinstance(outcomes, Outcome):
+        add_results(summary, job, model, {"": outcomes}, local=local, own=own)
+        if isinstance(job, RowJob) and summary.findings and summary.findings.task.threshold:
+            object.__setattr__(job.scaling, "threshold", summary.findings.task.threshold)
+        return
+    judgements = {name: each.results for name, each in outcomes.items() if each.results}
+    judgement = next(iter(judgements.values()), None)
     if job.protection and summary.guarantee:
-        sums, noisy = (), job.protection.conclude(sums)
+        noisy = judgement.joint if judgement else None
         summary.guarantee = summary.guarantee.as_spent(job.protection.receipt().sites, noisy, local)
         summary.privacy = summary.guarantee.amend(summary.privacy)
+
+    model = job.for_testing(model)
     if not isinstance(job, RowJob):
         summary.metrics = {n: v for n, v in job.measure(model).items() if math.isfinite(v)}
-        return
-    with modes.evaluating(model):
-        findings = job.findings(model, sums, outcome.evaluators, local=local, own=own)
-    if noisy:
-        findings.threshold_chosen = noisy.threshold not in (EVEN, job.scaling.model.threshold)
-        if not local:
-            findings.overall, findings.is_noisy = noisy, True
-            findings.summed_over = outcome.evaluators
-    summary.add(findings)
+    elif local:
+        own = {name: job.for_testing(each) for name, each in (own or {}).items()}
+        summary.add(job.local_findings(model, judgements, own))
+    else:
+        (outcome,) = outcomes.values()
+        findings = job.site_findings(model, judgement, outcome.evaluators)
+        why = None if judgement else _why_no_joint_results(job, outcome)
+        summary.add(findings.model_copy(update={"why_no_overall": why}))
 
 
-def store_model(job: Job, model: nn.Module, folder: Path) -> None:
+def _why_no_joint_results(job: RowJob, outcome: Outcome) -> str:
+    if not outcome.finished:
+        return "the run stopped before the sites could judge the model together"
+    if cause := getattr(outcome, "why_no_results", None):
+        return str(cause)
+    if job.protection:
+        return "under privacy, only test rows that are set aside from the sites' own are summed"
+    return "the sites' sums did not reach this site"
+
+
+def store_model(job: Job, model: nn.Module, folder: Path, summary: Tested | None = None) -> None:
+    """Write the model and what is needed to use it, with the threshold of the summary's results."""
     if job.protection:
         write_file(folder / spending.FILE, job.protection.receipt().model_dump_json())
-    for name, text in job.files().items():
-        write_file(folder / name, text)
+    if isinstance(job, RowJob):
+        threshold = summary.findings.task.threshold if summary and summary.findings else None
+        for name, text in job.files(threshold).items():
+            write_file(folder / name, text)
     models.publish(model, folder)
 
 
 def data_hashes(job: Job) -> dict[str, str]:
+    """Return the SHA-256 of each data file that the job read, by its path."""
     return dict(job.data) if isinstance(job, RowJob) else {}
 
 
@@ -80,6 +99,9 @@ def publish_at_site(
     past: Past,
     started: datetime,
 ) -> SiteSummary:
+    """Write a networked site's model, summary, record and report, and return the summary."""
+    overruled = [*dict.fromkeys(entry.overruled for entry in past.uploads if entry.overruled)]
+    statement = Statement(agreement.settings, networked=True, overruled=overruled)
     summary = SiteSummary(
         site=name,
         settings=without_values(agreement.terms),
@@ -87,11 +109,11 @@ def publish_at_site(
         final_round=outcome.bred_in,
         finished=outcome.finished,
         guarantee=Guarantee.agreed(agreement.settings.privacy),
-        privacy=Statement(agreement.settings, networked=True).paragraphs(),
+        privacy=statement.paragraphs(),
         notes=job.notes,
     )
-    add_results(summary, job, model, outcome, local=False)
-    store_model(job, model, folder)
+    add_results(summary, job, model, {name: outcome}, local=False)
+    store_model(job, model, folder, summary)
     account = RunRecord(
         party=name,
         run=run,
@@ -102,8 +124,15 @@ def publish_at_site(
         model=record.model_hash(folder),
         epsilon_spent=summary.guarantee.sites if summary.guarantee else None,
         uploads=[
-            Sending(what=e.purpose, round=e.round, group=sorted(e.group), size=e.size, time=e.time)
-            for e in past.uploads
+            Sending(
+                what=entry.purpose,
+                round=entry.round,
+                group=sorted(entry.group),
+                size=entry.size,
+                time=entry.time,
+                overruled=entry.overruled,
+            )
+            for entry in past.uploads
         ],
     )
     write_reports(folder, summary, account, site_page(summary, account))

@@ -1,26 +1,40 @@
 """A job on data files, whose model is judged site by site and over all sites."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
+import numpy as np
 from torch import nn
 
-from fedga_secure.analyses.metrics.classification import threshold_for
+from fedga_secure.analyses.metrics import judge as judging
 from fedga_secure.analyses.metrics.headline import NAMES, headline
-from fedga_secure.analyses.metrics.judge import judge, judge_alone, judge_each
-from fedga_secure.analyses.metrics.results import Findings, Results, Task
-from fedga_secure.analyses.sums import add_up
-from fedga_secure.analyses.tallies import Sums, Tally, advance
+from fedga_secure.analyses.metrics.importance import Shuffled
+from fedga_secure.analyses.metrics.judge import Evidence, Judgement
+from fedga_secure.analyses.metrics.predictions import Predictions
+from fedga_secure.analyses.metrics.results import LEFT_OUT, Findings, Task, ThresholdSource
+from fedga_secure.analyses.sums import Analysis, add_up
+from fedga_secure.arrays import Indices
 from fedga_secure.data import preprocessing
-from fedga_secure.data.evidence import Predictor
+from fedga_secure.data.evidence import Predictor, task_of
 from fedga_secure.data.preprocessing import Preprocessing
 from fedga_secure.data.rows import Rows
 from fedga_secure.data.site import RowLearner
 from fedga_secure.runtime.job import Job
 
 
+class _TestRows(NamedTuple):
+    """All test rows of this process, with their predictions."""
+
+    rows: Predictions
+    parts: dict[str, Indices]  # each site's
+    shuffled: list[Shuffled]
+
+
 @dataclass(frozen=True)
 class RowJob(Job):
+    """A job whose learners hold the rows of tables or arrays. `from_config` makes one."""
+
     learners: Mapping[str, RowLearner]
     test_rows: Rows | None = None  # all of them
     separate: bool = False  # they are a file of their own, and not the sites'
@@ -32,7 +46,13 @@ class RowJob(Job):
 
     @property
     def scaling(self) -> Preprocessing:
+        """The preprocessing on which the sites have agreed. It is there once one is prepared."""
         return next(each.preprocessing for each in self.learners.values() if each.preprocessing)
+
+    @property
+    def task(self) -> Task:
+        """What is predicted. It has a threshold only if the settings state one."""
+        return task_of(self.scaling, self.scaling.model.threshold)
 
     @property
     def test_parts(self) -> list[Rows]:
@@ -41,71 +61,140 @@ class RowJob(Job):
         return [rows for rows in parts if rows]
 
     def measure(self, model: nn.Module) -> dict[str, float]:
-        return {NAMES[self._agreed_task().kind]: self._headline(model)} if self.test else {}
+        """Return the headline figure by its name, if there are test rows."""
+        return {NAMES[self.task.kind]: self._headline(model)} if self.test else {}
 
-    def files(self) -> dict[str, str]:
-        return {preprocessing.FILE: self.scaling.model_dump_json(indent=1)}
+    def files(self, threshold: float | None = None) -> dict[str, str]:
+        """Return the preprocessing's file, with the threshold that the results gave."""
+        return {preprocessing.FILE: self.scaling.at_threshold(threshold).model_dump_json(indent=1)}
 
     def afresh(self) -> "RowJob":
-        """The same job before any run."""
+        """Return the same job before any run."""
         return replace(self, learners={name: each.afresh() for name, each in self.learners.items()})
 
     def alone(self, name: str) -> "RowJob":
+        """Return the job as one site would do it by itself, tested on all the test rows."""
         learners = {name: self.learners[name].afresh()}
         return replace(self, learners=learners, notes=[], separate=True)
 
-    def findings(
+    def evaluation(self, name: str, model: nn.Module) -> Analysis[Judgement] | None:
+        """Return a site's part in the joint results.
+
+        Everything that leaves a site about its test and held-out rows passes here.
+        """
+        site, predictor = self.learners[name], Predictor(self.scaling, model)
+        if self.protection:
+            from fedga_secure.privacy.evaluation import private_evaluation  # needs the extra
+
+            budget = self.protection.learners[name].budget
+            return private_evaluation(self.task, predictor, site.test, budget)
+        rows = site.test if site.test and not self.separate else site.held_out.take(np.arange(0))
+        test = predictor(rows)
+        held_out = predictor(site.held_out) if self.task.needs_threshold else None
+        evidence = Evidence(test, held_out, predictor.shuffled(rows, test))
+        return judging.judge(self.task, evidence, self.min_people)
+
+    def local_findings(
         self,
         model: nn.Module,
-        sums: Sequence[Sums],
-        summed_over: Sequence[str],
-        *,
-        local: bool,
+        judgements: Mapping[str, Judgement],
         own: Mapping[str, nn.Module],
     ) -> Findings:
-        """`sums` are the federation's, if it made any. Also sets the threshold to be stored."""
-        predictor, agreed = Predictor(self.scaling, model), self._agreed_task()
-        evidence = {n: site.evidence(own.get(n, model)) for n, site in self._prepared.items()}
-        joint: Results | None = None
-        if sums:
-            reached = advance(judge(agreed, next(iter(evidence.values()))), sums)
-            joint = None if isinstance(reached, Tally) else reached
-        if local and not joint:
-            joint = add_up(judge(agreed, each) for each in evidence.values())
-            summed_over = list(evidence)
-        task = agreed.at(joint.threshold) if joint else self._tuned_task(predictor)
-        self.scaling.threshold = task.threshold or self.scaling.threshold
+        """Return the results of a local run, from the `judgements` that its sites made together.
 
-        sites = judge_each(task, {name: each for name, each in evidence.items() if each.test})
-        too_few_to_sum = local and not (joint and joint.estimates)
-        if self.test_rows and (self.separate or too_few_to_sum):
-            joint, summed_over = judge_alone(task, predictor.evidence(task, self.test_rows)), ()
+        If those do not cover every test row without noise, the rows are judged here instead. `own`
+        are the sites' models, where local parameters make them differ from `model`.
+        """
+        first = next(iter(judgements.values()), None)
+        findings = self._without_results(model, first)
+        tested = [name for name, site in self.learners.items() if site.test]
+        sites = {n: each.own for n, each in judgements.items() if each.own and n in tested}
+        joint = first.joint if first and sites.keys() == set(tested) else None
+        if joint and joint.estimates and LEFT_OUT not in joint.counts:
+            update = {"overall": joint, "sites": sites, "summed_over": tuple(sites)}
+            return findings.model_copy(update=update)
+        if not self.test_rows:
+            return findings.model_copy(update={"why_no_overall": "there are no test rows"})
+        test = self._test_rows(model, own, with_importance=True)
+        overall, sites = judging.judge_in_one_place(
+            findings.task, test.rows, self.min_people, test.parts, test.shuffled
+        )
+        return findings.model_copy(update={"overall": overall, "sites": sites})
+
+    def site_findings(
+        self, model: nn.Module, judgement: Judgement | None, summed_over: tuple[str, ...]
+    ) -> Findings:
+        """Return the results at the one site of this process: its own, and any joint ones."""
+        ((name, site),) = self.learners.items()
+        findings = self._without_results(model, judgement)
+        own = judgement.own if judgement else None
+        if site.test and not own:
+            test = self._test_rows(model, {}, with_importance=True)
+            own, _ = judging.judge_in_one_place(
+                findings.task, test.rows, self.min_people, shuffled=test.shuffled
+            )
+        update: dict[str, object] = {"sites": {name: own} if site.test else {}}
+        if judgement:
+            update |= {"overall": judgement.joint, "summed_over": summed_over}
+            update["is_noisy"] = self.protection is not None
+        elif findings.threshold_source == "held-out rows":
+            update["threshold_source"] = "own held-out rows"
+        return findings.model_copy(update=update)
+
+    def _without_results(self, model: nn.Module, judgement: Judgement | None) -> Findings:
+        if judgement:
+            task, source = judgement.task, judgement.threshold_source
+        else:
+            task, source = self._with_threshold(model)
         return Findings(
             task=task,
-            overall=joint,
-            sites=sites,
-            summed_over=tuple(summed_over) if joint else (),
-            threshold_chosen=task.threshold != agreed.threshold,
+            overall=None,
+            threshold_source=source,
+            threshold_chosen=source in ("held-out rows", "noisy test counts"),
+            min_people=self.min_people,
         )
 
-    @property
-    def _prepared(self) -> dict[str, RowLearner]:
-        """Without any site that never joined."""
-        return {name: each for name, each in self.learners.items() if each.preprocessing}
+    def _with_threshold(self, model: nn.Module) -> tuple[Task, ThresholdSource | None]:
+        """By the held-out rows in this process, but not under privacy: it leaves with the model."""
+        task, predict = self.task, Predictor(self.scaling, model)
+        if self.protection or not task.needs_threshold:
+            return add_up([judging.with_threshold(task, None, self.min_people)])
+        return add_up(
+            judging.with_threshold(task, predict(site.held_out), self.min_people)
+            for site in self.learners.values()
+            if site.preprocessing  # or else it never joined
+        )
 
-    def _agreed_task(self) -> Task:
-        return next(iter(self._prepared.values())).task
-
-    def _tuned_task(self, predictor: Predictor) -> Task:
-        """With the threshold that the held-out rows in this process give."""
-        task = self._agreed_task()
-        if not task.needs_threshold:
-            return task
-        sites = self._prepared.values()
-        return task.at(add_up(threshold_for(task, predictor(site.held_out)) for site in sites))
+    def _test_rows(
+        self, model: nn.Module, own: Mapping[str, nn.Module], *, with_importance: bool
+    ) -> _TestRows:
+        assert self.test_rows
+        if self.separate:
+            sources = {"": self.test_rows}
+        else:
+            sources = {name: site.test for name, site in self.learners.items() if site.test}
+        predictions, shuffled = [], []
+        for name, rows in sources.items():
+            predictor = Predictor(self.scaling, own.get(name, model))
+            predictions.append(predictor(rows))
+            if with_importance and (each := predictor.shuffled(rows, predictions[-1])):
+                shuffled.append(each)
+        if not self.separate:
+            sites = np.repeat([*sources], [len(rows) for rows in sources.values()])
+            parts = {name: np.flatnonzero(sites == name) for name in sources}
+        elif self.test_rows.sites is not None:
+            sites = np.char.lower(self.test_rows.sites)
+            named = (name for name, site in self.learners.items() if site.test)
+            parts = {name: np.flatnonzero(sites == name.lower()) for name in named}
+        else:
+            parts = {}
+        return _TestRows(Predictions.joined(predictions), parts, shuffled)
 
     def _headline(self, model: nn.Module) -> float:
         """What the results would begin with, if the run ended with this model."""
-        predictor = Predictor(self.scaling, model)
-        task = self._tuned_task(predictor)
-        return add_up(headline(task, predictor(rows)) for rows in self.test_parts)
+        task, _ = self._with_threshold(model)
+        test = self._test_rows(model, {}, with_importance=False)
+        rows, shown = judging.swapped_by_part(task, test.rows, self.min_people, test.parts)
+        is_by_site = not self.separate and shown == [*test.parts]
+        parts = [rows.take(at) for at in test.parts.values()] if is_by_site else [rows]
+        return add_up(headline(task, part) for part in parts)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fedga_secure.analyses.metrics.judge import Evidence, judge_alone, judge_each
-from fedga_secure.analyses.metrics.results import FEWEST, Findings
+from fedga_secure.analyses.metrics.judge import judge_in_one_place
+from fedga_secure.analyses.metrics.results import Findings
 from fedga_secure.config.data import Data
 from fedga_secure.data import sources
 from fedga_secure.data.evidence import Predictor, task_of
@@ -24,28 +24,51 @@ _RECORD_LIMIT = 256 << 20
 
 
 def evaluate(
-    run: Path, file: Path, reading: dict[str, Any], threshold: float | None, code: Path
+    run: Path,
+    file: Path,
+    reading: dict[str, Any],
+    threshold: float | None,
+    code: Path,
+    min_people: int,
 ) -> Tested:
-    """`reading` holds settings of [data]. The target and the event are the run's, unless named."""
-    scaling, model = load_run(run, code)
-    task = task_of(scaling, threshold or scaling.threshold)
+    """Judge the model of a finished run on a labelled file.
+
+    `reading` holds settings of [data]; the target and the event are the run's, unless named there.
+    `code` is the folder of a model factory's module. With a `min_people` of 1, figures are exact.
+    """
+    preprocessing, model = load_run(run, code)
+    task = task_of(preprocessing, threshold or preprocessing.threshold)
     if threshold is not None and not (task.kind == "two classes" and 0 < threshold < 1):
         raise ConfigError("--threshold needs a model of two classes, and lies between 0 and 1")
-    data = Data(**{"target": scaling.target, "event": scaling.event} | recall(run, reading))
-    rows, notes = sources.labelled(file, scaling.columns, data)
+    data = Data(
+        **{"target": preprocessing.target, "event": preprocessing.event} | recall(run, reading)
+    )
+    rows, notes = sources.labelled(file, preprocessing.columns, data)
     if data.group_column and rows.groups is None:
         raise DataError(f"{file} has no column {data.group_column!r} to tell people by")
-    if rows.people < FEWEST:
-        raise DataError(f"{file} has {rows.people} people with a label; results need {FEWEST}")
+    if rows.people < min_people:
+        raise DataError(f"{file} has {rows.people} people with a label; results need {min_people}")
     if _was_read_by(run, file):
         notes.append(f"The run itself read {file.name}. Rows that it trained on flatter the model.")
-    predictor = Predictor(scaling, model)
-    evidence = predictor.evidence(task, rows)
-    names = _site_names(rows, data, file)
-    parts = {str(n): Evidence(evidence.test.take(np.flatnonzero(rows.sites == n))) for n in names}
+    predictor = Predictor(preprocessing, model)
+    predictions = predictor(rows)
+    parts = {
+        str(name): np.flatnonzero(rows.sites == name) for name in _site_names(rows, data, file)
+    }
+    shuffled = predictor.shuffled(rows, predictions)
+    overall, sites = judge_in_one_place(
+        task, predictions, min_people, parts, [shuffled] if shuffled else []
+    )
+    source = "stated" if threshold else "stored"
     tested = Tested(notes=notes)
     tested.add(
-        Findings(task=task, overall=judge_alone(task, evidence), sites=judge_each(task, parts))
+        Findings(
+            task=task,
+            overall=overall,
+            sites=sites,
+            threshold_source=source if task.positive else None,
+            min_people=min_people,
+        )
     )
     return tested
 

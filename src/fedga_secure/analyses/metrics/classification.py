@@ -1,160 +1,139 @@
 """Results for a model that predicts classes."""
 
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
 
-from fedga_secure.analyses.metrics.bands import CELLS
-from fedga_secure.analyses.metrics.crowd import crowd_of
-from fedga_secure.analyses.metrics.importance import losses
-from fedga_secure.analyses.metrics.intervals import Ratio, over_classes, ratio, wilson
+from fedga_secure.analyses.metrics import ranking
+from fedga_secure.analyses.metrics.intervals import over_classes, ratio, wilson
+from fedga_secure.analyses.metrics.method import Method
 from fedga_secure.analyses.metrics.predictions import Predictions
-from fedga_secure.analyses.metrics.ranking import Ranking, bands_of, log_odds, ranking
-from fedga_secure.analyses.metrics.results import Estimate, Results, Task
-from fedga_secure.analyses.metrics.threshold import EVEN, choose_threshold
+from fedga_secure.analyses.metrics.results import EVEN, Estimate, Results, Task
+from fedga_secure.analyses.metrics.threshold import choose_threshold
 from fedga_secure.analyses.sums import Analysis, together
 from fedga_secure.arrays import Flags, Floats
 
-MOST_IN_A_MATRIX, MOST_RANKED = 30, 100  # classes; beyond, the tallies would grow too large
+MOST_IN_A_MATRIX, MOST_RANKED = 30, 100  # classes; beyond, the sums would grow too large
+_AREAS = ("AUROC", "PR-AUC")
+_OF_TWO_CLASSES = ("accuracy", *_AREAS, "sensitivity", "specificity", "PPV", "NPV")
+_IN_FEW_CELLS = ("accuracy", "AUROC", "sensitivity", "specificity")
 
 
-def _chances_and_cases(task: Task, rows: Predictions) -> tuple[Floats, Flags]:
-    assert task.positive is not None
-    positive = task.classes.index(task.positive)
-    return rows.predicted[:, positive], rows.truth == positive
+def table_of(task: Task, rows: Predictions, method: Method) -> Analysis[ranking.Table]:
+    """Count rows of two classes by outcome and by their probability of being positive."""
+    chances, cases = rows.predicted[:, task.positive_at], rows.truth == task.positive_at
+    return ranking.tabulate(chances, cases, method, task.threshold or EVEN)
 
 
-def threshold_for(task: Task, held_out: Predictions | None) -> Analysis[float]:
-    if task.threshold is not None:
-        return task.threshold
-    assert held_out is not None
-    crowd = yield from crowd_of(held_out)
-    if not crowd.enough:
-        return EVEN
-    chances, cases = _chances_and_cases(task, held_out)
-    return (yield from choose_threshold(chances, cases, held_out.people, crowd.alone))
+def two_classes(task: Task, rows: Predictions, method: Method) -> Analysis[Results]:
+    """Judge at the task's threshold, or if it has none, at one chosen on the same counts."""
+    table = yield from table_of(task, rows, method)
+    threshold = task.threshold or choose_threshold(table)
+    if table.noise:
+        estimates = yield from ranking.estimates(table, _IN_FEW_CELLS, rows.owners, threshold)
+        return Results(counts={}, estimates=estimates, threshold=threshold)
 
-
-def decide(task: Task, rows: Predictions, threshold: float) -> Floats:
-    """The number of the class that each row is given."""
-    positive = task.classes.index(str(task.positive))
-    return np.where(rows.predicted[:, positive] >= threshold, positive, 1 - positive)
-
-
-def two_classes(
-    task: Task, rows: Predictions, choosing: Analysis[float], alone: bool
-) -> Analysis[Results]:
-    chances, cases = _chances_and_cases(task, rows)
-    first = yield from together(
-        {"threshold": choosing, "bands": bands_of(chances, rows.people, alone)}
-    )
-    threshold, bands = first["threshold"], first["bands"]
-    if not alone:
-        bands = bands.cut_at(float(log_odds(np.array(threshold))))
     found = yield from together(
         {
-            "decisions": _decisions(task, rows, threshold),
-            "ranking": ranking(bands, chances, cases, rows.people),
-            "Brier": ratio(rows.people, *losses(task, rows)),
+            "estimates": ranking.estimates(table, _OF_TWO_CLASSES, rows.owners, threshold),
+            "curves": ranking.curves(
+                table, rows.predicted[:, task.positive_at], rows.owners, method
+            ),
+            "Brier": _brier(task, rows),
         }
     )
-    results: Results = found["decisions"]
-    ranked, shares = found["ranking"], results.estimates
-    headline = {"accuracy": shares.pop("accuracy")}
-    results.estimates = headline | ranked.estimates | shares | _brier(task, found["Brier"])
-    results.roc = {str(task.positive): ranked.roc} if ranked.roc else {}
-    results.points = ranked.calibration
-    return results
-
-
-def _decisions(task: Task, rows: Predictions, threshold: float) -> Analysis[Results]:
-    chances, cases = _chances_and_cases(task, rows)
-    flagged = chances >= threshold
-    among = {
-        "accuracy": np.ones(len(rows), bool),
-        "sensitivity": cases,
-        "specificity": ~cases,
-        "PPV": flagged,
-        "NPV": ~flagged,
-    }
-    right = flagged == cases
-    shares = {name: ratio(rows.people, right & these, these) for name, these in among.items()}
-    positive = task.classes.index(str(task.positive))
-    decided = decide(task, rows, threshold)
-    found = yield from together(
-        {"shares": together(shares), "matrix": _matrix(task, rows, decided)}
-    )
-    matrix, negative = found["matrix"], 1 - positive
+    matrix = np.add.reduceat(table.counts, [0, table.first_flagged(threshold)], axis=1).astype(int)
+    (true_negatives, false_positives), (false_negatives, true_positives) = matrix.tolist()
+    roc = found["curves"].roc
     return Results(
         counts={
-            "positives": sum(matrix[positive]),
-            "true positives": matrix[positive][positive],
-            "false negatives": matrix[positive][negative],
-            "false positives": matrix[negative][positive],
-            "true negatives": matrix[negative][negative],
+            "positives": true_positives + false_negatives,
+            "true positives": true_positives,
+            "false negatives": false_negatives,
+            "false positives": false_positives,
+            "true negatives": true_negatives,
         },
-        estimates={name: each.share() for name, each in found["shares"].items() if each},
+        estimates=found["estimates"] | {"Brier": found["Brier"]},
         threshold=threshold,
-        confusion=matrix,
+        confusion=(matrix if task.positive_at == 1 else np.flip(matrix)).tolist(),
+        roc={str(task.positive): roc} if roc else {},
+        points=found["curves"].calibration,
     )
 
 
-def many_classes(task: Task, rows: Predictions, alone: bool) -> Analysis[Results]:
-    """Each class is judged against the rest, and the classes that occur are averaged."""
-    people, decided = rows.people, rows.predicted.argmax(1)
-    right = decided == rows.truth
+def many_classes(task: Task, rows: Predictions, method: Method) -> Analysis[Results]:
+    """Judge each class against the rest, and average over the classes that occur."""
+    owners, confidences = rows.owners, rows.predicted.max(1)
+    is_right = rows.predicted.argmax(1) == rows.truth
+    cells = max(32, 4 * method.cells // len(task.classes)) if method.counting.is_exact else 2
+    method = replace(method, cells=cells)
+    table = yield from ranking.tabulate(confidences, is_right, method)
+    accuracy = (yield from ranking.estimates(table, ("cases",), owners))["cases"]
+    if table.noise:
+        return Results(counts={}, estimates={"accuracy": accuracy})
+
     members = {name: rows.truth == at for at, name in enumerate(task.classes)}
-    cells = max(32, 2 * CELLS // len(members))
-
-    def rank(chances: Floats, cases: Flags) -> Analysis[Ranking]:
-        bands = yield from bands_of(chances, people, alone, cells)
-        return (yield from ranking(bands, chances, cases, people))
-
-    rankings = {
-        name: rank(chances, cases)
-        for (name, cases), chances in zip(members.items(), rows.predicted.T, strict=True)
-        if len(members) <= MOST_RANKED
-    }
+    rankings = {}
+    if len(members) <= MOST_RANKED:
+        for (name, cases), chances in zip(members.items(), rows.predicted.T, strict=True):
+            rankings[name] = _against_the_rest(chances, cases, rows, method)
     found = yield from together(
         {
-            "accuracy": ratio(people, right, np.ones(len(rows))),
-            "Brier": ratio(people, *losses(task, rows)),
-            "matrix": _matrix(task, rows, decided),
-            "confidence": rank(rows.predicted.max(1), right),
-            "recalls": together({n: ratio(people, right & m, m) for n, m in members.items()}),
+            "Brier": _brier(task, rows),
+            "matrix": _matrix(task, rows),
+            "curves": ranking.curves(table, confidences, owners, method),
+            "recalls": together({n: ratio(owners, is_right & m, m) for n, m in members.items()}),
             "rankings": together(rankings),
         }
     )
-    recalls = {name: each for name, each in found["recalls"].items() if each}
-    ranked = {name: each for name, each in found["rankings"].items() if each.estimates}
-    estimates = {"accuracy": found["accuracy"].share()}
-    for name in ("AUROC", "PR-AUC") if ranked else ():
-        estimates[name] = over_classes([each.estimates[name] for each in ranked.values()])
-    trials = len(recalls) ** 2 / sum(1 / each.people for each in recalls.values())
-    estimates["recall"] = wilson(fmean(each.value for each in recalls.values()), trials)
+    recalls = {name: recall for name, recall in found["recalls"].items() if recall}
+    areas = {name: each for name, (each, _) in found["rankings"].items() if each}
+    estimates = {"accuracy": accuracy}
+    if areas:
+        estimates |= {name: over_classes([a[name] for a in areas.values()]) for name in _AREAS}
+    trials = len(recalls) ** 2 / sum(1 / recall.people for recall in recalls.values())
+    estimates["recall"] = wilson(fmean(recall.value for recall in recalls.values()), trials)
     return Results(
         counts={},
-        estimates=estimates | _brier(task, found["Brier"]),
+        estimates=estimates | {"Brier": found["Brier"]},
         confusion=found["matrix"],
         by_class={
-            name: {"recall": each.share()} | (ranked[name].estimates if name in ranked else {})
-            for name, each in recalls.items()
+            name: {"recall": recall.share()} | areas.get(name, {})
+            for name, recall in recalls.items()
         },
-        roc={name: each.roc for name, each in ranked.items() if each.roc},
-        points=found["confidence"].calibration,
+        roc={name: curves.roc for name, (_, curves) in found["rankings"].items() if curves.roc},
+        points=found["curves"].calibration,
     )
 
 
-def _matrix(task: Task, rows: Predictions, decided: Floats) -> Analysis[list[list[int]]]:
+def _against_the_rest(
+    chances: Floats, cases: Flags, rows: Predictions, method: Method
+) -> Analysis[tuple[dict[str, Estimate], ranking.Curves]]:
+    table = yield from ranking.tabulate(chances, cases, method)
+    found = yield from together(
+        {
+            "areas": ranking.estimates(table, _AREAS, rows.owners),
+            "curves": ranking.curves(table, chances, rows.owners, method),
+        }
+    )
+    return found["areas"], found["curves"]
+
+
+def _matrix(task: Task, rows: Predictions) -> Analysis[list[list[int]]]:
     size = len(task.classes)
     if size > MOST_IN_A_MATRIX:
         return []
-    (counts,) = yield [np.bincount(size * rows.truth + decided, minlength=size**2)]
+    (counts,) = yield [np.bincount(size * rows.truth + rows.predicted.argmax(1), minlength=size**2)]
     matrix: list[list[int]] = counts.reshape(size, size).tolist()
     return matrix
 
 
-def _brier(task: Task, mean: Ratio) -> dict[str, Estimate]:
+def _brier(task: Task, rows: Predictions) -> Analysis[Estimate]:
+    """Of two classes, only one probability counts, so the worst score is 1 and not 2."""
     worst = 1 if task.kind == "two classes" else 2
+    misses = rows.predicted - (rows.truth[:, None] == np.arange(len(task.classes)))
+    mean = yield from ratio(rows.owners, (misses**2).sum(1) * worst / 2, np.ones(len(rows)))
+    assert mean
     score = mean.error()
-    return {"Brier": score.model_copy(update={"high": min(worst, score.high)})}
+    return score.model_copy(update={"high": min(worst, score.high)})

@@ -14,7 +14,7 @@ from fedga_secure.arrays import Flags, Floats
 
 
 def pairs(times: Floats, events: Flags, risks: Floats) -> tuple[Floats, Floats]:
-    """For each row, how many of its pairs are ranked rightly, and how many it has."""
+    """Return for each row how many of its pairs are ranked rightly, and how many it has."""
     when = 2 * _ranks(times) + ~events  # at one time, events come before censoring
     risk, everyone = _ranks(risks), np.ones(len(times), bool)
     # Each pair is counted at its earlier row, which had the event, and again at its later one.

@@ -1,18 +1,19 @@
-"""Permutation importance: how much worse the predictions get when one column is shuffled.
+"""Permutation importance: how far the predictions move when one column is shuffled.
 
-A column is shuffled among one site's rows, so one that is constant at each site shows none.
+Outcomes play no part. The rise in a loss would be one more equation in them for each column, and
+for a calibrated model it is the same on average. A column is shuffled among one site's rows, so
+one that is constant at each site shows none.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedga_secure.analyses.metrics.concordance import pairs
 from fedga_secure.analyses.metrics.intervals import ratio
-from fedga_secure.analyses.metrics.predictions import People, Predictions
+from fedga_secure.analyses.metrics.predictions import Owners, Predictions
 from fedga_secure.analyses.metrics.results import Estimate, Task
 from fedga_secure.analyses.sums import Analysis, together
 from fedga_secure.arrays import Floats
@@ -24,64 +25,62 @@ _WORK = 4_000_000  # rows x columns shuffled x columns that the model reads
 
 @dataclass(frozen=True)
 class Shuffled:
-    """The loss that each of a sample of rows gains, for each column."""
+    """For a sample of one site's rows, the squared change in each prediction, by column."""
 
-    rises: dict[str, Floats]
-    weights: Floats
-    people: People
+    changes: dict[str, Floats]
+    weight: float  # the rows that each one stands for, so that a large site keeps its weight
+    owners: Owners
 
-
-def losses(task: Task, rows: Predictions) -> tuple[Floats, Floats]:
-    """Each row's loss and weight. Their sums give the Brier score, squared error or 1 - C."""
-    if rows.events is not None:
-        right, known = pairs(rows.truth, rows.events, rows.predicted)
-        return known - right, known
-    if not task.classes:
-        return ((rows.predicted - rows.truth) / task.scale) ** 2, np.ones(len(rows))
-    misses = rows.predicted - (rows.truth[:, None] == np.arange(len(task.classes)))
-    return (misses**2).sum(1) / (2 if task.kind == "two classes" else 1), np.ones(len(rows))
+    def emptied(self) -> "Shuffled":
+        """Return none of the rows, for a site that must take part in a sum and add nothing."""
+        return Shuffled(dict.fromkeys(self.changes, np.zeros(0)), 1, Owners(0))
 
 
 def shuffle(
     task: Task,
     rows: Predictions,
-    x: NDArray[Any],
+    inputs: NDArray[Any],
     columns: Sequence[str],
     predict: Callable[[NDArray[Any]], Floats],
     random: np.random.Generator,
 ) -> Shuffled | None:
-    """`x` has one column for each name. Few rows are shuffled repeatedly, and many are sampled."""
+    """Shuffle each of the named columns of `inputs` in turn, and predict again.
+
+    Few rows are shuffled repeatedly, and many are sampled. Returns None for too many columns.
+    """
     if not 0 < len(columns) <= MOST_COLUMNS:
         return None
+    changes = dict.fromkeys(columns, np.zeros(0))
+    if not len(rows):
+        return Shuffled(changes, 1, rows.owners)
     budget = min(_MOST_ROWS, max(50, _WORK // len(columns) ** 2))
-    sample = random.permutation(len(rows))[:budget]
-    stands_for = len(rows) / max(1, len(sample))  # so that a large site keeps its weight
-    rows, x = rows.take(sample), x[sample]
-    before, weights = losses(task, rows)
-    rises = dict.fromkeys(columns, np.zeros(0))
-    repeats = min(_MOST_REPEATS, budget // max(1, len(rows)))
-    for at, name in enumerate(columns if len(rows) else ()):
-        copies = np.tile(x, (repeats, 1))
-        copies[:, at] = np.concatenate([random.permutation(x[:, at]) for _ in range(repeats)])
-        after = [
-            losses(task, replace(rows, predicted=predicted))[0]
-            for predicted in np.split(predict(copies), repeats)
-        ]
-        rises[name] = stands_for * (np.mean(after, axis=0) - before)
-    return Shuffled(rises, stands_for * weights, rows.people)
+    chosen = random.permutation(len(rows))[:budget]
+    sample, inputs = rows.take(chosen), inputs[chosen]
+    repeats = min(_MOST_REPEATS, budget // len(sample))
+    for at, name in enumerate(columns):
+        copies = np.tile(inputs, (repeats, 1))
+        copies[:, at] = np.concatenate([random.permutation(inputs[:, at]) for _ in range(repeats)])
+        moves = np.stack(np.split(predict(copies), repeats)) - sample.predicted
+        changes[name] = _squared(task, moves.reshape(repeats, len(sample), -1)).mean(0)
+    return Shuffled(changes, len(rows) / len(sample), sample.owners)
 
 
-def importance(task: Task, shuffled: Shuffled | None) -> Analysis[dict[str, Estimate]]:
-    """By column, the most important first."""
+def importance(shuffled: Shuffled | None) -> Analysis[dict[str, Estimate]]:
+    """Return each column's mean squared change over all sites, the largest first."""
     if not shuffled:
         return {}
-    people, weights = shuffled.people, shuffled.weights
-    found = yield from together(
-        {name: ratio(people, rise, weights) for name, rise in shuffled.rises.items()}
+    owners, weight = shuffled.owners, shuffled.weight
+    means = yield from together(
+        {
+            name: ratio(owners, weight * changes, np.full(len(changes), float(weight)))
+            for name, changes in shuffled.changes.items()
+        }
     )
-    estimates = {
-        name: (each.of_pairs() if task.kind == "survival" else each).mean()
-        for name, each in found.items()
-        if each
-    }
+    estimates = {name: mean.error() for name, mean in means.items() if mean}
     return dict(sorted(estimates.items(), key=lambda item: -item[1].value))
+
+
+def _squared(task: Task, moves: Floats) -> Floats:
+    """In the unit of the Brier score, of the target's variance, or of the squared log risk."""
+    units = {"two classes": 2.0, "regression": task.scale**2}
+    return np.asarray((moves**2).sum(-1) / units.get(task.kind, 1.0))

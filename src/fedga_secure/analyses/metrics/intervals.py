@@ -5,7 +5,7 @@ among one person's rows. The model counts as fixed: an interval covers the luck 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, harmonic_mean
 from typing import Any
@@ -14,15 +14,18 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
-from fedga_secure.analyses.metrics.predictions import People
+from fedga_secure.analyses.metrics.predictions import Owners
 from fedga_secure.analyses.metrics.results import Estimate
 from fedga_secure.analyses.sums import Analysis
+from fedga_secure.arrays import Floats
 
 _Z = float(ndtri(0.975))
 _LAST_DIGIT = 1e-6  # of a published figure
+_DRAWS = 1000
 
 
 def wilson(share: float, trials: float) -> Estimate:
+    """Return a share of so many independent trials, with Wilson's interval."""
     pull = _Z**2 / trials
     middle = (share + pull / 2) / (1 + pull)
     half = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
@@ -30,7 +33,7 @@ def wilson(share: float, trials: float) -> Estimate:
 
 
 def bounded(value: float, variance: float, trials: float) -> Estimate:
-    """For a figure from 0 to 1: Wilson's interval, as for a share that had this variance.
+    """Give a figure from 0 to 1 Wilson's interval, as for a share that had this variance.
 
     At either end no variance can be seen, and `trials` stands in for it.
     """
@@ -40,13 +43,38 @@ def bounded(value: float, variance: float, trials: float) -> Estimate:
 
 
 def over_classes(estimates: Sequence[Estimate]) -> Estimate:
-    """The mean of each class's figure against the rest, all with Wilson's intervals.
+    """Return the mean of each class's figure against the rest, all with Wilson's intervals.
 
     A mistake harms two classes' figures, so the classes count as half as many independent ones.
     """
     count = len(estimates)
     trials = count * harmonic_mean(map(_trials, estimates)) / min(2, count)
     return wilson(fmean(each.value for each in estimates), trials)
+
+
+def widened(
+    estimates: Mapping[str, Estimate],
+    values_of: Callable[[Floats], Mapping[str, float]],
+    counts: Floats,
+    noise: float,
+    highest: float = 1.0,
+) -> dict[str, Estimate]:
+    """Widen the intervals of figures from 0 to `highest`, for `noise` in each of the `counts`.
+
+    `values_of` works the figures out from counts. It is tried on counts with fresh noise.
+    """
+    if not noise:
+        return dict(estimates)
+    draws = counts + noise * np.random.default_rng(0).standard_normal((_DRAWS, *counts.shape))
+    drawn, found = [values_of(draw) for draw in draws], {}
+    for name, each in estimates.items():
+        low, high = np.quantile([values[name] for values in drawn], [0.025, 0.975])
+        below = math.hypot(each.value - each.low, max(0, each.value - low))
+        above = math.hypot(each.high - each.value, max(0, high - each.value))
+        found[name] = Estimate(
+            value=each.value, low=max(0, each.value - below), high=min(highest, each.value + above)
+        )
+    return found
 
 
 def _trials(estimate: Estimate) -> float:
@@ -58,26 +86,29 @@ def _trials(estimate: Estimate) -> float:
 
 @dataclass(frozen=True)
 class Ratio:
+    """One sum over another, with what its interval needs."""
+
     value: float
     variance: float
     total: float  # the denominator
     people: float  # as many people of equal weight would be as informative (Kish)
 
     def of_pairs(self) -> "Ratio":
-        """Where the sums are over pairs, each counted at both its rows (Hoeffding, 1948)."""
+        """Allow for sums over pairs, each counted at both its rows (Hoeffding, 1948)."""
         return replace(self, variance=4 * self.variance)
 
     def share(self) -> Estimate:
-        """Of rows. A person's rows are never taken to say more than independent ones would."""
+        """Read it as a share of rows. A person's rows never say more than independent ones."""
         independent = self.value * (1 - self.value) / self.total
         return bounded(self.value, max(self.variance, independent), self.people)
 
     def mean(self) -> Estimate:
+        """Read it as a mean, with Student's interval."""
         half = self._half_width()
         return Estimate(value=self.value, low=self.value - half, high=self.value + half)
 
     def error(self) -> Estimate:
-        """Errors are positive and skewed, so the interval is symmetric in their logarithm."""
+        """Read it as a mean of positive, skewed values: the interval is on the logarithm."""
         factor = math.exp(self._half_width() / self.value) if self.value else 1
         return Estimate(value=self.value, low=self.value / factor, high=self.value * factor)
 
@@ -86,14 +117,13 @@ class Ratio:
         return float(stdtrit(freedom, 0.975)) * math.sqrt(self.variance * (freedom + 1) / freedom)
 
 
-def ratio(people: People, above: NDArray[Any], below: NDArray[Any]) -> Analysis[Ratio | None]:
-    """The sum of `above` over the sum of `below`; None if that is zero."""
-    a, b = people.totals(above), people.totals(below)
+def ratio(owners: Owners, above: NDArray[Any], below: NDArray[Any]) -> Analysis[Ratio | None]:
+    """Divide the sum of `above` by that of `below`, over all sites' rows. None if that is zero."""
+    a, b = owners.totals(above), owners.totals(below)
     (sums,) = yield [np.array([a.sum(), b.sum(), a @ a, a @ b, b @ b])]
     numerator, total, aa, ab, bb = sums.tolist()
     if min(total, bb) <= 0:
         return None
     value = numerator / total
-    return Ratio(
-        value, max(0, aa - 2 * value * ab + value**2 * bb) / total**2, total, total**2 / bb
-    )
+    variance = max(0, aa - 2 * value * ab + value**2 * bb) / total**2
+    return Ratio(value, variance, total, people=total**2 / bb)

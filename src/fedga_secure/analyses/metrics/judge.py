@@ -1,14 +1,28 @@
-"""Judging a model on test rows, at one site or at all of them."""
+"""Judging a model on test rows: at all sites together, with or without noise, or in one place.
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+Outcomes reach a figure in one of two ways only: swapped within bands (see `swapping`), or through
+noisy counts.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from fedga_secure.analyses.metrics import classification, quantities
-from fedga_secure.analyses.metrics.crowd import crowd_of
 from fedga_secure.analyses.metrics.importance import Shuffled, importance
+from fedga_secure.analyses.metrics.method import Method
 from fedga_secure.analyses.metrics.predictions import Predictions
-from fedga_secure.analyses.metrics.results import FEWEST, Results, Task
+from fedga_secure.analyses.metrics.results import EVEN, LEFT_OUT, Results, Task, ThresholdSource
+from fedga_secure.analyses.metrics.swapping import swapped
+from fedga_secure.analyses.metrics.threshold import choose_threshold
 from fedga_secure.analyses.sums import Analysis, add_up, together
+from fedga_secure.arrays import Indices
+from fedga_secure.disclosure.counting import Counting
+from fedga_secure.disclosure.small_counts import head_count
+
+_PEOPLE_IN_A_NOISY_CELL = 60  # at an epsilon of 1
+_MOST_NOISY_CELLS = 32
 
 
 @dataclass(frozen=True)
@@ -20,41 +34,159 @@ class Evidence:
     shuffled: Shuffled | None = None
 
 
-def judge(task: Task, evidence: Evidence) -> Analysis[Results]:
-    """This site's part in the results of all sites. Of too few people, only the number is told."""
-    rows, threshold = evidence.test, classification.threshold_for(task, evidence.held_out)
-    crowd = yield from crowd_of(rows)
-    size = {"rows": crowd.rows, "people": crowd.people}
-    if not crowd.enough:
-        return Results(counts=size, threshold=(yield from threshold) if task.positive else None)
-    if task.kind == "two classes":
-        figures = classification.two_classes(task, rows, threshold, crowd.alone)
-    elif task.kind == "many classes":
-        figures = classification.many_classes(task, rows, crowd.alone)
-    elif task.kind == "regression":
-        figures = quantities.regression(task, rows, crowd.alone)
-    else:
-        figures = quantities.survival(rows, crowd.alone)
-    found = yield from together(
-        {"figures": figures, "importance": importance(task, evidence.shuffled)}
+@dataclass(frozen=True)
+class Judgement:
+    """What one site has when the sites have judged a model together."""
+
+    task: Task  # with its threshold
+    threshold_source: ThresholdSource | None
+    joint: Results
+    own: Results | None = None  # under noise, they are no part of what the sites do together
+
+
+def judge(task: Task, evidence: Evidence, min_people: int) -> Analysis[Judgement]:
+    """Take this site's part in the results of all sites, and work out its own beside them.
+
+    A site with fewer than `min_people` test people adds none. If too few are left, the joint
+    results hold only their number.
+    """
+    task, source = yield from with_threshold(task, evidence.held_out, min_people)
+    rows, shuffled = swapped(task, evidence.test, min_people), evidence.shuffled
+    if shuffled and not len(rows):
+        shuffled = shuffled.emptied()
+    own = add_up([_results(task, evidence.test, rows, shuffled, min_people)])
+    joint = yield from _results(task, evidence.test, rows, shuffled, min_people)
+    return Judgement(task, source, joint, own)
+
+
+def judge_with_noise(
+    task: Task, rows: Predictions, people: int, epsilon: float, counting: Counting
+) -> Analysis[Judgement]:
+    """Take this site's part in differentially private results, from one stage of noisy counts.
+
+    `rows` has one row for each person, and `people` is the public number of them. Without a stated
+    threshold, one is chosen on the same counts.
+    """
+    (everyone,) = yield [np.array(people)]
+    pairs_of_cells = np.clip(
+        everyone * epsilon / (2 * _PEOPLE_IN_A_NOISY_CELL), 2, _MOST_NOISY_CELLS // 2
     )
-    results: Results = found["figures"]
-    results.counts, results.importance = size | results.counts, found["importance"]
-    return results
+    method = Method(min_people=1, counting=counting, cells=2 * int(pairs_of_cells))
+    joint = yield from _figures(task, rows, method)
+    joint = joint.model_copy(update={"counts": {"rows": int(everyone), "people": int(everyone)}})
+    source = _source(task, chosen_on="noisy test counts")
+    return Judgement(task.at(joint.threshold), source, joint)
 
 
-def judge_alone(task: Task, evidence: Evidence) -> Results:
-    """The results of rows that are in one place."""
-    return add_up([judge(task, evidence)])
+def with_threshold(
+    task: Task, held_out: Predictions | None, min_people: int
+) -> Analysis[tuple[Task, ThresholdSource | None]]:
+    """Return the task with a threshold, if it needs one, and where that came from.
+
+    It is chosen on all sites' `held_out` rows, and is one half if they are too few or not given.
+    """
+    if not task.needs_threshold or held_out is None:
+        return task.at(task.threshold or EVEN), _source(task, chosen_on="default")
+    rows = swapped(task, held_out, min_people)
+    heads = yield from head_count(rows.owners.count, min_people)
+    if not heads.is_enough:
+        return task.at(EVEN), "default"
+    table = yield from classification.table_of(task, rows, Method(min_people))
+    return task.at(choose_threshold(table)), "held-out rows"
 
 
-def judge_each(task: Task, sites: Mapping[str, Evidence]) -> dict[str, Results]:
-    """For publishing beside the total. If that total less the sites shown would be a few people's
-    results, the smallest site's are withheld too."""
-    found = {name: judge_alone(task, evidence) for name, evidence in sites.items()}
-    people = {name: results.counts["people"] for name, results in found.items()}
-    shown = [name for name, count in people.items() if count >= FEWEST]
-    if shown and 0 < sum(count for count in people.values() if count < FEWEST) < FEWEST:
-        smallest = min(shown, key=people.__getitem__)
-        found[smallest] = found[smallest].withheld()
-    return found
+def judge_in_one_place(
+    task: Task,
+    rows: Predictions,
+    min_people: int,
+    parts: Mapping[str, Indices] | None = None,
+    shuffled: Sequence[Shuffled] = (),
+) -> tuple[Results, dict[str, Results]]:
+    """Return the results of all rows, and of each named part, for publishing side by side.
+
+    The task must have its threshold. `shuffled` may come in several pieces, as from several sites.
+    """
+    safe, shown = swapped_by_part(task, rows, min_people, parts or {})
+    by_part = {}
+    for name, at in (parts or {}).items():
+        own = safe.take(at) if name in shown else rows.emptied()
+        by_part[name] = add_up([_results(task, rows.take(at), own, None, min_people)])
+    overall = add_up([_results(task, rows, safe, None, min_people)])
+    if shuffled and len(safe):
+        overall = overall.model_copy(update={"importance": add_up(map(importance, shuffled))})
+    return overall, by_part
+
+
+def exact_results(task: Task, rows: Predictions) -> Results:
+    """Return figures of the true outcomes. They are for the holder of the rows, not to publish."""
+    return judge_in_one_place(task, rows, min_people=1)[0]
+
+
+def swapped_by_part(
+    task: Task, rows: Predictions, min_people: int, parts: Mapping[str, Indices]
+) -> tuple[Predictions, list[str]]:
+    """Swap outcomes within each part, so that the whole less any parts is still made of bands.
+
+    Rows of parts that are too small, or of none, are swapped together. If they are too few, the
+    smallest part joins them. Returns all rows, and the parts that may be shown.
+    """
+    if rows.owners.count < min_people:
+        return rows.emptied(), []
+    people = {name: rows.take(at).owners.count for name, at in parts.items()}
+    shown = [name for name in parts if people[name] >= min_people]
+
+    def rest() -> Indices:
+        is_left = np.ones(len(rows), bool)
+        for name in shown:
+            is_left[parts[name]] = False
+        return np.flatnonzero(is_left)
+
+    if 0 < rows.take(rest()).owners.count < min_people:
+        shown.remove(min(shown, key=people.__getitem__))
+    pieces = [at for at in (*(parts[name] for name in shown), rest()) if len(at)]
+    safe = Predictions.joined([swapped(task, rows.take(at), min_people) for at in pieces])
+    in_order = safe.take(np.argsort(np.concatenate(pieces)))
+    return replace(in_order, identifiers=rows.identifiers), shown
+
+
+def _source(task: Task, chosen_on: ThresholdSource) -> ThresholdSource | None:
+    if task.kind != "two classes":
+        return None
+    return chosen_on if task.needs_threshold else "stated"
+
+
+def _results(
+    task: Task, given: Predictions, rows: Predictions, shuffled: Shuffled | None, min_people: int
+) -> Analysis[Results]:
+    """`rows` are those of the `given` ones that may count, with their outcomes swapped."""
+    sizes = yield from together(
+        {
+            "given": head_count(given.owners.count, min_people, rows=len(given)),
+            "counted": head_count(rows.owners.count, min_people, rows=len(rows)),
+        }
+    )
+    everyone, counted = sizes["given"], sizes["counted"]
+    if not counted.is_enough:
+        size = {"rows": everyone.rows, "people": everyone.people}
+        return Results(counts=size, threshold=task.threshold)
+    method = Method(min_people, is_alone=counted.is_alone)
+    found = yield from together(
+        {"figures": _figures(task, rows, method), "importance": importance(shuffled)}
+    )
+    figures: Results = found["figures"]
+    counts = {"rows": counted.rows, "people": counted.people} | figures.counts
+    if everyone.rows > counted.rows:
+        counts[LEFT_OUT] = everyone.rows - counted.rows
+    return figures.model_copy(update={"counts": counts, "importance": found["importance"]})
+
+
+def _figures(task: Task, rows: Predictions, method: Method) -> Analysis[Results]:
+    match task.kind:
+        case "two classes":
+            return classification.two_classes(task, rows, method)
+        case "many classes":
+            return classification.many_classes(task, rows, method)
+        case "regression":
+            return quantities.regression(task, rows, method)
+        case "survival":
+            return quantities.survival(rows, method)

@@ -1,5 +1,6 @@
 """A model's predictions for one site's rows, beside the truth."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,45 +8,70 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedga_secure.arrays import Flags, Floats
+from fedga_secure.arrays import Flags, Floats, Indices, Labels
 
 
-class People:
-    """Whose each row is. Different people count as independent, and one person's rows do not."""
+class Owners:
+    """Whose each row is. Different people count as independent, and one person's rows do not.
 
-    def __init__(self, rows: int, identifiers: NDArray[Any] | None = None) -> None:
-        self._of = (
-            np.arange(rows)
-            if identifiers is None
-            else np.unique(identifiers, return_inverse=True)[1]
-        )
-        self.count = int(self._of.max(initial=-1)) + 1
+    Without `identifiers`, each row is a person of its own.
+    """
+
+    def __init__(self, rows: int, identifiers: Labels | None = None) -> None:
+        self.of_row: Indices = np.arange(rows)
+        if identifiers is not None:
+            self.of_row = np.unique(identifiers, return_inverse=True)[1]
+        self.row_counts: Indices = np.bincount(self.of_row)
+        self.count = len(self.row_counts)
 
     def totals(self, values: NDArray[Any]) -> Floats:
-        return np.bincount(self._of, values, self.count).astype(float)
+        """Add up a value of each row, for each person."""
+        return np.bincount(self.of_row, values, self.count).astype(float)
+
+    def means(self, values: NDArray[Any]) -> Floats:
+        """Average a value of each row, for each person."""
+        return self.totals(values) / self.row_counts
 
     @cached_property
     def shares(self) -> Floats:
         """The part of a person that each row is. Rows that sum to k belong to at least k people."""
-        return 1 / np.bincount(self._of)[self._of]
+        return 1 / self.row_counts[self.of_row]
 
 
 @dataclass(frozen=True)
 class Predictions:
+    """What happened to each row, and what a model predicted for it."""
+
     truth: NDArray[Any]  # class numbers, quantities, or times
     predicted: Floats  # a probability for each class, quantities, or log risks
-    identifiers: NDArray[Any] | None = None  # where a person can have several rows
+    identifiers: Labels | None = None  # where a person can have several rows
     events: Flags | None = None  # whether each time ended in the event
 
     def __len__(self) -> int:
         return len(self.truth)
 
     @cached_property
-    def people(self) -> People:
-        return People(len(self), self.identifiers)
+    def owners(self) -> Owners:
+        """Whose each row is."""
+        return Owners(len(self), self.identifiers)
 
-    def take(self, at: NDArray[np.intp]) -> "Predictions":
-        identifiers, events = (
-            None if each is None else each[at] for each in (self.identifiers, self.events)
-        )
+    def take(self, at: Indices) -> "Predictions":
+        """Return the rows at these positions."""
+        identifiers = None if self.identifiers is None else self.identifiers[at]
+        events = None if self.events is None else self.events[at]
         return Predictions(self.truth[at], self.predicted[at], identifiers, events)
+
+    def emptied(self) -> "Predictions":
+        """Return none of the rows, for a site that must take part in a sum and add nothing."""
+        return self.take(np.arange(0))
+
+    @staticmethod
+    def joined(sites: Sequence["Predictions"]) -> "Predictions":
+        """Put several sites' rows end to end. Each site's people stay its own."""
+        events = [site.events for site in sites if site.events is not None]
+        return Predictions(
+            np.concatenate([site.truth for site in sites]),
+            np.concatenate([site.predicted for site in sites]),
+            np.concatenate([site.owners.of_row * len(sites) + k for k, site in enumerate(sites)]),
+            np.concatenate(events) if events else None,
+        )

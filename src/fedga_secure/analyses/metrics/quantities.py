@@ -1,68 +1,66 @@
 """Results for a model that predicts a quantity, or the risk of an event over time."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 from scipy.special import gammaincinv
 
-from fedga_secure.analyses.metrics.bands import pooled_bands
 from fedga_secure.analyses.metrics.concordance import pairs
-from fedga_secure.analyses.metrics.intervals import bounded, ratio
-from fedga_secure.analyses.metrics.predictions import People, Predictions
-from fedga_secure.analyses.metrics.results import FEWEST_IN_A_POINT, Estimate, Point, Results, Task
+from fedga_secure.analyses.metrics.grid import fitted_grid
+from fedga_secure.analyses.metrics.intervals import Ratio, bounded, ratio, widened
+from fedga_secure.analyses.metrics.method import Method
+from fedga_secure.analyses.metrics.predictions import Owners, Predictions
+from fedga_secure.analyses.metrics.results import Estimate, Point, Results, Task
 from fedga_secure.analyses.sums import Analysis, together
 from fedga_secure.arrays import Flags, Floats
+from fedga_secure.disclosure import small_counts
+from fedga_secure.disclosure.counting import Counting, Histogram
 
+NOISY_REACH = 3.0  # standard deviations of the target, at which noisy counts cut values and errors
 _RESIDUAL_POINTS, _RISK_GROUPS = 20, 4
 
 
-def regression(task: Task, rows: Predictions, alone: bool) -> Analysis[Results]:
+def regression(task: Task, rows: Predictions, method: Method) -> Analysis[Results]:
+    """Work out R2 and the RMSE, and without noise also the MAE and the residuals' plot."""
     truth, predicted = ((each - task.centre) / task.scale for each in (rows.truth, rows.predicted))
-    residuals, people, each_row = truth - predicted, rows.people, np.ones(len(rows))
-    found = yield from together(
-        {
-            "unexplained": _unexplained(people, truth, residuals),
-            "squared": ratio(people, residuals**2, each_row),
-            "absolute": ratio(people, abs(residuals), each_row),
-            "groups": _groups(predicted, people, _RESIDUAL_POINTS, alone, residuals, residuals**2),
-        }
-    )
-    estimates = {}
-    if found["unexplained"]:
-        estimates["R2"] = _mapped(found["unexplained"], lambda share: 1 - share)
-    estimates["RMSE"] = _mapped(found["squared"].error(), lambda e: task.scale * e**0.5)
-    estimates["MAE"] = _mapped(found["absolute"].error(), lambda e: task.scale * e)
-    points = []
-    for count, middle, total, squares in found["groups"]:
-        mean = total / count
-        spread = max(0, squares / count - mean**2) ** 0.5
-        seen = Estimate(value=mean, low=mean - spread, high=mean + spread)
-        points.append(
-            Point(
-                rows=count,
-                predicted=task.centre + task.scale * middle,
-                seen=_mapped(seen, lambda residual: task.scale * residual),
-            )
+    errors, owners = truth - predicted, rows.owners
+    if method.counting.is_exact:
+        found = yield from together(
+            {
+                "means": _mean_errors(truth, errors, owners),
+                "groups": _groups(predicted, owners, _RESIDUAL_POINTS, method, errors, errors**2),
+            }
         )
-    return Results(counts={}, estimates=estimates, points=points)
+        means, groups = found["means"], found["groups"]
+    else:
+        means, groups = (yield from _noisy_mean_errors(truth, errors, method.counting)), []
+
+    figures: dict[str, tuple[str, Callable[[float], float]]] = {
+        "R2": ("unexplained", lambda share: 1 - share),
+        "RMSE": ("squared", lambda mean: task.scale * math.sqrt(mean)),
+        "MAE": ("absolute", lambda mean: task.scale * mean),
+    }
+    estimates = {
+        name: _mapped(means[mean], function)
+        for name, (mean, function) in figures.items()
+        if mean in means
+    }
+    return Results(
+        counts={}, estimates=estimates, points=[_residuals(task, *group) for group in groups]
+    )
 
 
-def _unexplained(people: People, truth: Floats, residuals: Floats) -> Analysis[Estimate | None]:
-    mean = yield from ratio(people, truth, np.ones(len(truth)))
-    if not mean:
-        return None
-    share = yield from ratio(people, residuals**2, (truth - mean.value) ** 2)
-    return share.error() if share and share.total > 1e-10 * mean.total else None
-
-
-def survival(rows: Predictions, alone: bool) -> Analysis[Results]:
+def survival(rows: Predictions, method: Method) -> Analysis[Results]:
+    """Work out Harrell's C-index, and the rate of events in groups of predicted risk."""
     assert rows.events is not None
-    people, risks = rows.people, rows.predicted
+    assert method.counting.is_exact
+    owners, risks = rows.owners, rows.predicted
     found = yield from together(
         {
-            "pairs": ratio(people, *pairs(rows.truth, rows.events, risks)),
-            "events": ratio(people, rows.events, rows.events),
-            "groups": _groups(risks, people, _RISK_GROUPS, alone, rows.events, rows.truth),
+            "pairs": ratio(owners, *pairs(rows.truth, rows.events, risks)),
+            "events": ratio(owners, rows.events, rows.events),
+            "groups": _groups(risks, owners, _RISK_GROUPS, method, rows.events, rows.truth),
         }
     )
     right, events = found["pairs"], found["events"]
@@ -83,24 +81,82 @@ def survival(rows: Predictions, alone: bool) -> Analysis[Results]:
     return Results(counts=counts, estimates={"C-index": index}, points=points)
 
 
+def _mean_errors(truth: Floats, errors: Floats, owners: Owners) -> Analysis[dict[str, Estimate]]:
+    each_row = np.ones(len(truth))
+    mean = yield from ratio(owners, truth, each_row)
+    assert mean
+    found = yield from together(
+        {
+            "unexplained": ratio(owners, errors**2, (truth - mean.value) ** 2),
+            "squared": ratio(owners, errors**2, each_row),
+            "absolute": ratio(owners, abs(errors), each_row),
+        }
+    )
+    if not found["unexplained"] or found["unexplained"].total <= 1e-10 * mean.total:
+        del found["unexplained"]  # the target is constant
+    return {name: each.error() for name, each in found.items()}
+
+
+def _noisy_mean_errors(
+    truth: Floats, errors: Floats, counting: Counting
+) -> Analysis[dict[str, Estimate]]:
+    """There is one stage to spend, so the target's variance is taken about its mean in training."""
+    everyone = np.zeros(len(truth), np.intp)
+    weights = np.ones(len(truth)), (truth / NOISY_REACH) ** 2, (errors / NOISY_REACH) ** 2
+    sums, noise = yield from counting.count([Histogram(1, everyone, each) for each in weights])
+
+    def means(counts: Floats) -> dict[str, float]:
+        people, spread, squared = counts
+        return {
+            "unexplained": max(0, squared) / max(1, spread),
+            "squared": NOISY_REACH**2 * float(np.clip(squared / max(1, people), 0, 1)),
+        }
+
+    # Weights are at most 1, so the variance of their sum is at most the sum.
+    counts = np.concatenate(sums)
+    people, spread, squared = counts.clip(1)
+    relative = {"unexplained": 1 / squared + 1 / spread, "squared": 1 / squared}
+    sampled = {
+        name: Ratio(value, value**2 * relative[name], people, max(30, people)).error()
+        for name, value in means(counts).items()
+    }
+    return widened(sampled, means, counts, noise, highest=math.inf)
+
+
+def _groups(
+    predicted: Floats, owners: Owners, most: int, method: Method, *values: Floats | Flags
+) -> Analysis[list[tuple[float, ...]]]:
+    """For people with similar predictions: their rows, mean prediction, and sums of `values`."""
+    grid = yield from fitted_grid(predicted)
+    cells = grid.cells_of(predicted)
+    own = small_counts.in_fixed_point(np.bincount(cells, owners.shares, len(grid)))
+    (summed,) = yield [own]
+    people = small_counts.from_fixed_point(summed)
+    if people.sum() < method.people_in_a_dot:
+        return []
+    if method.is_alone:
+        starts = small_counts.runs(people, method.people_in_a_dot, most)
+    else:
+        starts = yield from small_counts.joined_without_any_one_site(
+            small_counts.from_fixed_point(own), people, method.min_people, most
+        )
+    groups = np.searchsorted(starts, cells, side="right") - 1
+    totals = [np.bincount(groups, each, len(starts)).astype(float) for each in (predicted, *values)]
+    rows, predictions, *sums = yield [np.bincount(groups, minlength=len(starts)), *totals]
+    return list(zip(*(each.tolist() for each in (rows, predictions / rows, *sums)), strict=True))
+
+
+def _residuals(task: Task, rows: int, predicted: float, total: float, squares: float) -> Point:
+    mean = task.scale * total / rows
+    spread = math.sqrt(max(0, task.scale**2 * squares / rows - mean**2))
+    seen = Estimate(value=mean, low=mean - spread, high=mean + spread)
+    return Point(rows=rows, predicted=task.centre + task.scale * predicted, seen=seen)
+
+
 def _rate(events: float, time: float) -> Estimate:
     """With the exact interval of a Poisson count."""
     low = gammaincinv(events, 0.025) if events else 0
     return Estimate(value=events / time, low=low / time, high=gammaincinv(events + 1, 0.975) / time)
-
-
-def _groups(
-    predicted: Floats, people: People, most: int, alone: bool, *values: Floats | Flags
-) -> Analysis[list[tuple[float, ...]]]:
-    """For people with similar predictions: their rows, mean prediction, and sums of `values`."""
-    bands = yield from pooled_bands(predicted, people, FEWEST_IN_A_POINT, most, alone=alone)
-    if bands.people.sum() < FEWEST_IN_A_POINT:
-        return []
-    rows, total, *sums = yield [
-        bands.count(np.ones(len(predicted), bool)),
-        *map(bands.total, (predicted, *values)),
-    ]
-    return list(zip(*(each.tolist() for each in (rows, total / rows, *sums)), strict=True))
 
 
 def _mapped(estimate: Estimate, function: Callable[[float], float]) -> Estimate:

@@ -1,100 +1,175 @@
-"""How well probabilities rank and match a yes-or-no outcome: AUROC, PR-AUC, ROC and calibration."""
+"""The figures of a yes-or-no outcome. All come from one table of rows by outcome and score."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import expit, logit
+from scipy.special import expit
 
-from fedga_secure.analyses.metrics.bands import CELLS, Bands, own_bands, pooled_bands, runs
-from fedga_secure.analyses.metrics.intervals import bounded, wilson
-from fedga_secure.analyses.metrics.predictions import People
-from fedga_secure.analyses.metrics.results import FEWEST, FEWEST_IN_A_POINT, Estimate, Point
+from fedga_secure.analyses.metrics.grid import Grid, log_odds
+from fedga_secure.analyses.metrics.intervals import bounded, widened, wilson
+from fedga_secure.analyses.metrics.method import Method
+from fedga_secure.analyses.metrics.predictions import Owners
+from fedga_secure.analyses.metrics.results import Estimate, Point
 from fedga_secure.analyses.sums import Analysis
-from fedga_secure.arrays import Flags, Floats
+from fedga_secure.arrays import Flags, Floats, Indices
+from fedga_secure.disclosure.counting import Histogram
+from fedga_secure.disclosure.small_counts import from_fixed_point, in_fixed_point, runs
 
-_CERTAIN = 1 << 12  # a probability of 1, in fixed point
 _MOST_STEPS, _MOST_POINTS = 200, 10
 
 
 @dataclass(frozen=True)
-class Ranking:
+class Table:
+    """All sites' rows, counted by outcome and by cell."""
+
+    grid: Grid
+    counts: Floats  # the other rows in each cell, and then the cases
+    noise: float  # the standard deviation of each count
+    own: tuple[Indices, Indices]  # where in `counts` each of this site's rows is
+
+    def first_flagged(self, threshold: float) -> int:
+        """Return the cell whose start is nearest to this probability."""
+        return int(abs(self.grid.edges - log_odds(threshold)).argmin())
+
+
+@dataclass(frozen=True)
+class Curves:
+    """The plots of a table."""
+
     calibration: list[Point]
-    estimates: dict[str, Estimate] = field(default_factory=dict)
-    roc: list[tuple[float, float]] = field(default_factory=list)
+    roc: list[tuple[float, float]]
 
 
-def log_odds(chances: Floats) -> Floats:
-    scores: Floats = logit(chances.clip(1e-15, 1 - 1e-15))
-    return scores
+@dataclass(frozen=True)
+class _Figure:
+    """Its arrays are shaped like a table's counts."""
+
+    value: float
+    among: Floats  # 1 for the rows that it rests on
+    influence: Floats  # how far one row moves it
 
 
-def bands_of(chances: Floats, people: People, alone: bool, cells: int = CELLS) -> Analysis[Bands]:
-    """Exact for a party that is `alone`. Otherwise scores in one cell of the grid count as tied."""
-    if alone:
-        return own_bands(logit(chances), people)
-    return (yield from pooled_bands(log_odds(chances), people, FEWEST, alone=False, cells=cells))
+def tabulate(chances: Floats, cases: Flags, method: Method, cut: float = 0.5) -> Analysis[Table]:
+    """Count all sites' rows by outcome and by probability, with a cell that starts at `cut`."""
+    scores = log_odds(chances)
+    grid = yield from method.grid(scores, float(log_odds(cut)))
+    outcomes, cells = cases.astype(np.intp), grid.cells_of(scores)
+    histogram = Histogram(2 * len(grid), outcomes * len(grid) + cells)
+    (counts,), noise = yield from method.counting.count([histogram])
+    return Table(grid, counts.reshape(2, -1), noise, (outcomes, cells))
 
 
-def ranking(bands: Bands, chances: Floats, cases: Flags, people: People) -> Analysis[Ranking]:
-    points = _points(bands)
-    expected = np.rint(np.add.reduceat(bands.total(chances), points) * _CERTAIN).astype(np.int64)
-    yes, no, expected = yield [bands.count(cases), bands.count(~cases), expected]
-    calibration = _calibration(points, bands, yes, no, expected / _CERTAIN)
-    if not (yes.any() and no.any()):
-        return Ranking(calibration)
-    estimates = yield from _areas(bands, yes, no, cases, people)
-    return Ranking(calibration, estimates, _roc(bands.people, yes, no))
-
-
-def _areas(
-    bands: Bands, yes: Floats, no: Floats, cases: Flags, people: People
+def estimates(
+    table: Table, names: tuple[str, ...], owners: Owners, threshold: float = 0.5
 ) -> Analysis[dict[str, Estimate]]:
-    """Each site places its own cases among all rows, and only the totals are shared."""
-    positives, negatives, rows, band = float(yes.sum()), float(no.sum()), yes + no, bands.of
-    rank = (np.cumsum(rows) - rows)[band] + rows[band] * (bands.lower + bands.tied / 2)
+    """Return those of the named figures that the rows define.
 
-    # DeLong's variance, by person as in Obuchowski (1997).
-    beats, beaten_by = 1 - (_above(no) + no / 2) / negatives, (_above(yes) + yes / 2) / positives
-    by_band = float(yes @ beats) / positives
-    influence = people.totals(
-        np.where(
-            cases, (beats[band] - by_band) / positives, (beaten_by[band] - by_band) / negatives
-        )
-    )
-    squares = [each @ each for each in (influence, people.totals(cases), people.totals(~cases))]
-    (sums,) = yield [np.array([round(2 * rank[cases].sum()), *squares])]  # a count is not blurred
-
-    half_ranks, variance, yes_squares, no_squares = sums.tolist()
-    with_case, without = positives**2 / yes_squares, negatives**2 / no_squares  # people (Kish)
-    auroc = min(1, max(0, (half_ranks - positives**2) / (2 * positives * negatives)))
-    # What the bands alone do not explain of the AUROC is the order within them.
-    within = (auroc - by_band) * positives * negatives / max(1, float(yes @ no) / 2)
-    precision = _precision(yes, no, bands, cases, min(1, max(0, within)))
-    ((precisions,),) = yield [precision.sum(keepdims=True)]
-
-    if 0 < by_band < 1:  # from the variance of the bands' AUROC to that of the finer one
-        variance *= auroc * (1 - auroc) / (by_band * (1 - by_band))
-    fewer = min(with_case, without)
-    return {
-        # A few cases can all rank well by luck, and then show too little variance.
-        "AUROC": bounded(auroc, max(variance, _hanley(auroc, with_case, without)), fewer),
-        "PR-AUC": wilson(min(1, precisions / positives), with_case),
-    }
-
-
-def _precision(yes: Floats, no: Floats, bands: Bands, cases: Flags, order: float) -> Floats:
-    """With each of this site's cases as the threshold.
-
-    Where a band's other cases lie is not known. They are taken as spread evenly if `order` is 0,
-    and as all at its top if it is 1.
+    The names are "accuracy", "sensitivity", "specificity", "PPV" and "NPV" at the `threshold`,
+    "AUROC", "PR-AUC", and "cases" for their share of all rows.
     """
-    band, rows = bands.of[cases], yes + no
-    higher, others = (rows[band] * (1 - bands.lower[cases]) - 1).clip(0), yes[band] - 1
-    evenly, at_top = others * higher / (rows[band] - 1).clip(1), np.minimum(others, higher)
-    found = 1 + evenly + order * (at_top - evenly)
-    precision: Floats = (_above(yes)[band] + found) / (_above(rows)[band] + 1 + higher)
-    return precision
+    cut = table.first_flagged(threshold)
+
+    def figures(counts: Floats) -> dict[str, _Figure]:
+        found = {name: _figure(name, counts, cut) for name in names}
+        return {
+            name: figure
+            for name, figure in found.items()
+            if table.noise or (figure.among * counts).any()
+        }
+
+    def values(counts: Floats) -> dict[str, float]:
+        return {name: figure.value for name, figure in figures(counts).items()}
+
+    found, counts = figures(table.counts), table.counts.clip(0)
+    terms = [term for figure in found.values() for term in (figure.among, figure.influence)]
+    squares = np.array([(counts * term**2).sum() for term in terms])  # were each row a person
+    if terms and not table.noise:
+        by_person = [owners.totals(term[table.own]) for term in terms]
+        (summed,) = yield [np.array([totals @ totals for totals in by_person])]
+        squares = np.maximum(squares, summed)  # a person's rows never say more than others' would
+    sampled = {
+        name: _with_interval(name, figure, counts, *pair)
+        for (name, figure), pair in zip(found.items(), squares.reshape(-1, 2), strict=True)
+    }
+    return widened(sampled, values, table.counts, table.noise)
+
+
+def curves(table: Table, chances: Floats, owners: Owners, method: Method) -> Analysis[Curves]:
+    """Return the calibration points and the ROC curve of a table without noise."""
+    cells, size = table.own[1], len(table.grid)
+    (summed,) = yield [in_fixed_point(np.bincount(cells, owners.shares, size))]
+    people = from_fixed_point(summed)
+    roc = _roc(table.counts, people, method.min_people)
+    if people.sum() < method.people_in_a_dot:
+        return Curves([], roc)
+
+    starts = _calibration_starts(table.grid, people, method.people_in_a_dot)
+    (expected,) = yield [in_fixed_point(np.add.reduceat(np.bincount(cells, chances, size), starts))]
+    others, cases = np.add.reduceat(table.counts, starts, axis=1)
+    columns = others + cases, cases, from_fixed_point(expected), np.add.reduceat(people, starts)
+    points = [
+        Point(rows=round(rows), predicted=predicted / rows, seen=wilson(seen / rows, trials))
+        for rows, seen, predicted, trials in zip(*columns, strict=True)
+    ]
+    return Curves(points, roc)
+
+
+def _figure(name: str, counts: Floats, cut: int) -> _Figure:
+    outcomes, cells = np.indices(counts.shape)
+    is_case, is_flagged, everyone = outcomes == 1, cells >= cut, np.ones(counts.shape, bool)
+    match name:
+        case "AUROC":
+            return _auroc(counts, is_case)
+        case "PR-AUC":
+            return _average_precision(counts, is_case)
+        case "cases":
+            return _share(counts, is_case, everyone)
+    among = {
+        "accuracy": everyone,
+        "sensitivity": is_case,
+        "specificity": ~is_case,
+        "PPV": is_flagged,
+        "NPV": ~is_flagged,
+    }
+    return _share(counts, is_flagged == is_case, among[name])
+
+
+def _share(counts: Floats, is_counted: Flags, among: Flags) -> _Figure:
+    total = max(1, counts[among].sum())
+    value = float(np.clip(counts[among & is_counted].sum() / total, 0, 1))
+    return _Figure(value, among.astype(float), among * (is_counted - value) / total)
+
+
+def _auroc(counts: Floats, is_case: Flags) -> _Figure:
+    """With DeLong's influences, which Obuchowski (1997) sums by person. A cell's rows are tied."""
+    others, cases = counts
+    negatives, positives = counts.sum(1).clip(1)
+    beats = (np.cumsum(others) - others / 2) / negatives
+    beaten_by = (_at_or_above(cases) - cases / 2) / positives
+    value = float(np.clip(cases @ beats / positives, 0, 1))
+    rarer = is_case if cases.sum() <= others.sum() else ~is_case
+    influence = np.array([(beaten_by - value) / negatives, (beats - value) / positives])
+    return _Figure(value, rarer.astype(float), influence)
+
+
+def _average_precision(counts: Floats, is_case: Flags) -> _Figure:
+    others, cases = counts
+    precisions = _at_or_above(cases) / _at_or_above(others + cases).clip(1)
+    value = float(min(1, cases @ precisions / max(1, cases.sum())))
+    among = is_case & others.any()  # without other rows there is nothing to rank
+    return _Figure(value, among.astype(float), np.zeros(counts.shape))
+
+
+def _with_interval(
+    name: str, figure: _Figure, counts: Floats, squared_rows: float, variance: float
+) -> Estimate:
+    rows = max(1, (counts * figure.among).sum())
+    people = rows**2 / max(1, squared_rows)  # of equal weight, who would say as much (Kish)
+    if name == "AUROC":
+        # A few cases can all rank well by luck, and then show too little variance.
+        negatives, positives = counts.sum(1).clip(1) * people / rows
+        variance = max(variance, _hanley(figure.value, positives, negatives))
+    return bounded(figure.value, variance, people)
 
 
 def _hanley(area: float, positives: float, negatives: float) -> float:
@@ -104,39 +179,27 @@ def _hanley(area: float, positives: float, negatives: float) -> float:
     return area * (1 - area) * (1 + others * shape) / (positives * negatives)
 
 
-def _above(counts: Floats) -> Floats:
-    higher: Floats = counts.sum() - np.cumsum(counts)
-    return higher
+def _at_or_above(counts: Floats) -> Floats:
+    return np.cumsum(counts[::-1])[::-1]
 
 
-def _roc(people: Floats, yes: Floats, no: Floats) -> list[tuple[float, float]]:
-    starts = runs(people, FEWEST, _MOST_STEPS)
-    if len(starts) < 2:
+def _roc(counts: Floats, people: Floats, min_people: int) -> list[tuple[float, float]]:
+    starts = runs(people, min_people, _MOST_STEPS)
+    if len(starts) < 2 or not counts.any(1).all():
         return []
-    x, y = (np.cumsum(np.add.reduceat(each, starts)[::-1]) / each.sum() for each in (no, yes))
-    return [(0, 0), *zip(x.tolist(), y.tolist(), strict=True)]
+    steps = np.add.reduceat(counts, starts, axis=1)[:, ::-1]
+    false_alarms, found = (np.cumsum(steps, axis=1) / counts.sum(1, keepdims=True)).tolist()
+    return [(0, 0), *zip(false_alarms, found, strict=True)]
 
 
-def _points(bands: Bands) -> NDArray[np.intp]:
-    """The first band of each calibration point.
+def _calibration_starts(grid: Grid, people: Floats, fewest: int) -> Indices:
+    """The first cell of each calibration point.
 
     Half of the points go by people, and half by expected cases of the rarer outcome. By people
     alone, a rare outcome's would nearly all lie at zero.
     """
-    chances = expit(bands.starts).clip(1e-9, 1 - 1e-9)
-    expected = min(bands.people * chances, bands.people * (1 - chances), key=np.sum)
-    parts = runs(bands.people, FEWEST_IN_A_POINT, _MOST_STEPS)
-    weights = np.add.reduceat(bands.people / bands.people.sum() + expected / expected.sum(), parts)
+    chances = expit(grid.edges).clip(1e-9, 1 - 1e-9)
+    expected = min(people * chances, people * (1 - chances), key=np.sum)
+    parts = runs(people, fewest, _MOST_STEPS)
+    weights = np.add.reduceat(people / people.sum() + expected / expected.sum(), parts)
     return parts[runs(weights, 1 / _MOST_POINTS, _MOST_POINTS)]
-
-
-def _calibration(
-    starts: NDArray[np.intp], bands: Bands, yes: Floats, no: Floats, expected: Floats
-) -> list[Point]:
-    if bands.people.sum() < FEWEST_IN_A_POINT:
-        return []
-    columns = (np.add.reduceat(each, starts).tolist() for each in (bands.people, yes + no, yes))
-    return [
-        Point(rows=rows, predicted=chances / rows, seen=wilson(cases / rows, persons))
-        for persons, rows, cases, chances in zip(*columns, expected.tolist(), strict=True)
-    ]

@@ -1,19 +1,24 @@
-"""What an evaluation finds. Everything here may be published: no figure is one person's value."""
+"""What an evaluation finds, as it is stored in `summary.json`."""
 
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import AfterValidator, Field
 
+from fedga_secure.arrays import Floats, Indices
 from fedga_secure.records import Record
 
-FEWEST = 5  # people behind any figure, and behind any step of an ROC curve
-FEWEST_IN_A_POINT = 10  # of a plot that shows where on the scale those people are
+EVEN = 0.5  # the usual threshold
+LEFT_OUT = "rows left out"  # the count of those at sites with too few test people to take part
 
 # More digits would carry the decryption error of the model, which must stay secret.
 Figure = Annotated[float, AfterValidator(lambda value: float(f"{value:.6g}"))]
 Kind = Literal["two classes", "many classes", "regression", "survival"]
+ThresholdSource = Literal[
+    "stated", "default", "held-out rows", "own held-out rows", "noisy test counts", "stored"
+]
 
 
 class Task(Record):
@@ -24,21 +29,36 @@ class Task(Record):
     event: str | None = None  # the target is then the time to it
     classes: tuple[str, ...] = ()
     positive: str | None = None
-    threshold: float | None = None  # None: to be chosen on held-out rows
+    threshold: float | None = None  # None until it has been chosen
     centre: float = Field(0.0, exclude=True)  # of a quantity, to keep its powers in range
     scale: float = Field(1.0, exclude=True)
 
     @property
     def outcome(self) -> str:
+        """What is predicted, in words."""
         return f"the time {self.target} to the event {self.event}" if self.event else self.target
 
     @property
+    def positive_at(self) -> int:
+        """The number of the positive class, of two."""
+        return self.classes.index(str(self.positive))
+
+    @property
     def needs_threshold(self) -> bool:
+        """Whether there are two classes, and no threshold yet."""
         return self.kind == "two classes" and self.threshold is None
 
     def at(self, threshold: float | None) -> Self:
-        """With this threshold, if it is of a kind that has one."""
+        """Return the task with this threshold, if it is of a kind that has one."""
         return self.model_copy(update={"threshold": threshold} if self.positive else {})
+
+    def preferences(self, chances: Floats) -> Indices:
+        """Return each row's classes in order: the one that it is given, then the next likeliest."""
+        if self.kind != "two classes":
+            return np.argsort(-chances, axis=1, kind="stable")
+        is_flagged = chances[:, self.positive_at] >= (self.threshold or EVEN)
+        given = np.where(is_flagged, self.positive_at, 1 - self.positive_at)
+        return np.column_stack([given, 1 - given])
 
 
 class Estimate(Record):
@@ -50,7 +70,7 @@ class Estimate(Record):
 
     @classmethod
     def mean(cls, estimates: Sequence[Self]) -> Self:
-        """Averaging the limits is safe however the figures depend on each other."""
+        """Average the figures and their limits, which is safe however they depend on each other."""
         return cls(
             **{part: fmean(getattr(e, part) for e in estimates) for part in cls.model_fields}
         )
@@ -65,7 +85,7 @@ class Point(Record):
 
 
 class Results(Record):
-    """Of one set of rows. A figure that the rows leave undefined is absent."""
+    """A model's figures on one set of rows. A figure that the rows leave undefined is absent."""
 
     counts: dict[str, int]
     estimates: dict[str, Estimate] = Field(default_factory=dict)  # the first is the headline
@@ -76,12 +96,8 @@ class Results(Record):
     points: list[Point] = Field(default_factory=list)
     importance: dict[str, Estimate] = Field(default_factory=dict)
 
-    def withheld(self) -> "Results":
-        size = {name: self.counts[name] for name in ("rows", "people")}
-        return Results(counts=size, threshold=self.threshold)
-
     def flat(self) -> dict[str, float]:
-        """Figures, then their limits, then counts."""
+        """Return the figures, then their limits, then the counts, all by name."""
         limits = {
             f"{name} {side}": getattr(estimate, side)
             for name, estimate in self.estimates.items()
@@ -98,4 +114,7 @@ class Findings(Record):
     sites: dict[str, Results] = Field(default_factory=dict)
     summed_over: tuple[str, ...] = ()  # empty if `overall` is of rows in one place
     is_noisy: bool = False  # `overall` is differentially private
-    threshold_chosen: bool = False  # on held-out rows, and not given
+    threshold_chosen: bool = False  # on rows, and not fixed beforehand
+    threshold_source: ThresholdSource | None = None
+    min_people: int | None = None  # in a band within which outcomes were swapped; 1 if none were
+    why_no_overall: str | None = None
