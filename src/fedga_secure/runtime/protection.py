@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence, Set
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
@@ -18,7 +19,6 @@ from fedga_secure.learning.private.gradients import Source
 from fedga_secure.learning.private.learner import PrivateLearner, Protectable
 from fedga_secure.learning.private.people import RowsByPerson
 from fedga_secure.learning.trainer import Trainer
-from fedga_secure.privacy.rows import OwnRows, PrivateRowLearner
 from fedga_secure.protocol.site.journal import Journal
 from fedga_secure.records import parse
 from fedga_secure.settings.run import Settings
@@ -55,7 +55,7 @@ class Protection:
             sites = len(settings.roster.participants)
         for name, learner in learners.items():
             account = _new_account(name, len(known)) if local else settings.privacy.cohort
-            # A local run's accounts are taken from one site to another, and rows cannot be.
+            # A local site may take on another's charges, which are for other rows than its own.
             division = learner.division if isinstance(learner, Protectable) and not local else ""
             budget = Budget(settings.privacy, _head_count(learner), journal, account, division)
             budget.inherit(known)
@@ -83,7 +83,7 @@ class Protection:
 
     def conclude(self, sums: Sequence[Sums]) -> Results | None:
         """The results of all sites, if they summed any. Also sets the threshold to be stored."""
-        tables = (each for each in self.learners.values() if isinstance(each, PrivateRowLearner))
+        tables: Any = (each for each in self.learners.values() if hasattr(each, "conclude"))
         found = [each.conclude(sums[0]) for each in tables if sums and each.is_prepared]
         return found[0] if found else None
 
@@ -101,7 +101,7 @@ def _faults(
     learners: Mapping[str, Learner], settings: Settings, earlier: Path | None
 ) -> Iterator[str]:
     for name, learner in learners.items():
-        if type(learner) in (Trainer, OwnRows) or isinstance(learner, Protectable):
+        if type(learner) is Trainer or isinstance(learner, Protectable):
             continue
         yield (
             f"{name} has a learner of its own, and there is no telling what that gives away. Give "
@@ -144,15 +144,12 @@ def _charges_of(run: Path | None) -> list[list[Charge]]:
 
 
 def _head_count(learner: Learner) -> int:
-    return learner.head_count if isinstance(learner, OwnRows | Protectable) else learner.samples
+    return learner.head_count if isinstance(learner, Protectable) else learner.samples
 
 
 def _private(learner: Learner, settings: Settings, budget: Budget) -> PrivateLearner:
     if isinstance(learner, Protectable):
         return learner.protected(settings, budget)
-    if isinstance(learner, OwnRows):
-        assert isinstance(settings, Config)
-        return PrivateRowLearner(settings, budget, learner)
     assert isinstance(learner, Trainer)
     data = learner.data
     source = Source(data.take, is_rowwise=data.is_tensors)

@@ -1,3 +1,0 @@
-"""Moved to learning/private/."""
-
-from fedga_secure.learning.private.gradients import Source as Source
