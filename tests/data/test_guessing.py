@@ -188,3 +188,12 @@ def test_min_people_decides_what_is_listed():
     assert not with_values("ward", ["a", "b", "c"], min_people=21).schema.categories
     np.savez("d.npz", x=np.zeros((62, 2)), y=["ill", "well"] * 30 + ["rare"] * 2)
     assert "rare" in sources.load(Config(data={"path": "d.npz"}, min_people=2)).schema.classes
+
+
+def test_a_run_publishes_a_common_code_but_no_surgeons_name():
+    rows = [[["Okafor", "Lindqvist"][at % 2], f"drug{at % 3}", at % 4 // 2] for at in range(240)]
+    path = write_csv("t.csv", [["surgeon", "drug_name", "y"], *rows])
+    ok("run", "--data", path, "--target", "y", "--rounds", 1, "--scheme", "plain", "--out", "run")
+    published = Path("run/preprocessing.json").read_text().lower()
+    assert "drug1" in published
+    assert "okafor" not in published

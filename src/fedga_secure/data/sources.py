@@ -16,8 +16,6 @@ from fedga_secure.data.checking.encoder import Encoder
 from fedga_secure.data.guessing import listing, people
 from fedga_secure.data.guessing.schema import Source, propose, propose_for_arrays
 from fedga_secure.data.guessing.target import with_positive
-from fedga_secure.data.partition import random_for as random_for
-from fedga_secure.data.partition import site_names as site_names
 from fedga_secure.data.readers import read_table
 from fedga_secure.data.rows import Rows
 from fedga_secure.errors import DataError, bullets
