@@ -17,10 +17,13 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import fedga_secure as fedga
+from fedga_secure.analyses.sums import add_up
 from fedga_secure.config.file import Config
 from fedga_secure.data import sources
+from fedga_secure.data.evidence import Predictor
 from fedga_secure.disclosure import mechanism
 from fedga_secure.errors import BudgetError
+from fedga_secure.privacy.evaluation import isolated_predictions
 from fedga_secure.protocol.server import auditing
 from fedga_secure.protocol.site.journal import Journal
 from fedga_secure.protocol.site.participant import Participant
@@ -88,6 +91,14 @@ def test_without_a_tally_the_threshold_is_not_tuned(fix_chance):
     assert "evaluation" not in Path("run/privacy-spent.json").read_text()
 
 
+def prepared(config):
+    """A private job whose sites have found the columns' scales, and its model."""
+    job = from_config(config)
+    job = job.protected(config, model := job.build(), Journal(), local=True)
+    add_up(job.learner(name).preparation() for name in job.learners)
+    return job, model
+
+
 def test_a_test_row_that_raises_is_no_answer(patients):
     Path("fussy.py").write_text(
         "import sys, torch\n"
@@ -98,17 +109,15 @@ def test_a_test_row_that_raises_is_no_answer(patients):
         "def build(inputs, outputs): return Fussy(inputs, outputs)"
     )
     data = {"path": patients(), "target": "ill"}
-    config = Config(data=data, model={"factory": "fussy:build"}, privacy={"epsilon": 3})
-    job = from_config(config)
+    privacy = {"epsilon": 3, "ranges": {"*": [40, 70]}}
+    config = Config(data=data, model={"factory": "fussy:build"}, privacy=privacy)
     with mock.patch("sys.fussy", False, create=True):
-        site = job.protected(config, model := job.build(), Journal(), local=True).learner("site-1")
-        site.train(model, 1)
+        job, model = prepared(config)
+        job.learner("site-1").train(model, 1)
     with mock.patch("sys.fussy", True, create=True):
-        tally = site.evaluate(model, [])
-        assert site.evaluate(model, []) == tally
-        model.bias.data += 1
+        assert add_up([job.evaluation("site-1", model)])
         with pytest.raises(BudgetError):
-            site.evaluate(model, [])
+            add_up([job.evaluation("site-1", model)])
 
 
 def test_a_test_row_leaves_no_trace_in_a_weight_for_the_next(patients):
@@ -121,14 +130,12 @@ def test_a_test_row_leaves_no_trace_in_a_weight_for_the_next(patients):
         "def build(inputs, outputs): return Topping(inputs, outputs)"
     )
     data, privacy = {"path": patients(), "target": "ill"}, {"epsilon": 3, "ranges": {"*": [0, 500]}}
-    job = from_config(
-        config := Config(data=data, model={"factory": "topping:build"}, privacy=privacy)
-    )
-    site = job.protected(config, model := job.build(), Journal(), local=True).learner("site-1")
-    rows = site._own.test
+    job, model = prepared(Config(data=data, model={"factory": "topping:build"}, privacy=privacy))
+    site = job.learners["site-1"]
+    rows, predictor = site.test, Predictor(site.preprocessing, model)
     extreme = replace(rows, numbers=rows.numbers.copy())
     extreme.numbers[0] = -1500
-    usual, changed = (site._predictions(model, each).predicted for each in (rows, extreme))
+    usual, changed = (isolated_predictions(predictor, each).predicted for each in (rows, extreme))
     assert changed[0, 0] > 0.999
     assert (usual[1:] == changed[1:]).all()
 

@@ -2,12 +2,10 @@
 
 from pathlib import Path
 
-import pytest
 import torch
 from safetensors.torch import load_file
 from support import ok
 
-pytestmark = pytest.mark.xfail(strict=True, reason="the local driver does not make this call yet")
 QUICK = ("--target", "ill", "--participants", 3, "--scheme", "plain", "--out", "run")
 
 

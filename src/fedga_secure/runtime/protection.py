@@ -1,14 +1,11 @@
 """Putting the sites of one process under differential privacy, and accounting for it afterwards."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
-from typing import Any
 
 from torch import nn
 
-from fedga_secure.analyses.metrics.results import Results
-from fedga_secure.analyses.tallies import Sums
 from fedga_secure.config.file import Config
 from fedga_secure.disclosure.budget import Budget
 from fedga_secure.disclosure.spending import FILE, JOURNAL, Charge, Receipt
@@ -80,12 +77,6 @@ class Protection:
     def receipt(self) -> Receipt:
         """Return what every site has spent, to be stored beside the model."""
         return Receipt(sites={name: each.spending() for name, each in self.learners.items()})
-
-    def conclude(self, sums: Sequence[Sums]) -> Results | None:
-        """The results of all sites, if they summed any. Also sets the threshold to be stored."""
-        tables: Any = (each for each in self.learners.values() if hasattr(each, "conclude"))
-        found = [each.conclude(sums[0]) for each in tables if sums and each.is_prepared]
-        return found[0] if found else None
 
 
 def _new_account(site: str, accounts: int) -> str:
