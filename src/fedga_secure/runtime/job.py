@@ -115,10 +115,6 @@ class Job:
         test = self.test if isinstance(self.test, _Test) else _Test(self.test)
         return test.measure(model)
 
-    def files(self) -> dict[str, str]:
-        """Return what must be stored beside the model to use it, by file name."""
-        return {}
-
     def alone(self, name: str) -> "Job":
         """Return the job as one site would do it by itself."""
         return Job(self.build, {name: self.learners[name]}, self.test)
