@@ -117,6 +117,7 @@ def test_wild_codes_are_left_out_of_the_scale(codes):
         lambda random: random.choice([0, 1, 10, 100], 500),
         lambda random: random.lognormal(0, 1, 500),
         lambda random: random.normal(50, 10, 15),
+        lambda random: np.repeat([1, 2, 2.01, 3, 90], 3),
         lambda random: np.r_[np.zeros(497), 5, 50, 500],
     ],
 )

@@ -95,6 +95,14 @@ def test_a_wild_code_is_read_as_a_blank_is():
     np.testing.assert_array_equal(*found)
 
 
+def test_a_far_value_of_the_target_is_no_code():
+    random = np.random.default_rng(0)
+    is_costly = random.random(300) < 0.1
+    table(x=1 * is_costly, y=np.where(is_costly, 5000, random.normal(size=300)))
+    job, predicted = run(config())
+    assert r2_score(job.test_rows.y, predicted) > 0.8
+
+
 def test_probabilities_are_calibrated_unless_classes_are_balanced():
     random = np.random.default_rng(0)
     x = random.normal(size=3000)

@@ -47,18 +47,24 @@ class Preparation:
         config = self.config
         order = np.random.default_rng(config.seed).permutation(len(rows))
         sample = rows.take(order[:_MOST_PEOPLE] if rows.groups is None else order)
-        columns = (_one_for_each_person(each, sample) for each in self._measures(sample))
+        columns = [_one_for_each_person(each, sample) for each in self._measures(sample)]
+        target = [columns.pop()] if self._has_quantity else []
+        counting, fewest = ExactCounting(), config.min_people
         parts: dict[str, Analysis[Any]] = {
             "rows": _total(len(rows)),
-            "class_weights": self._class_weights(training),
-            "scales": scales(list(columns), ExactCounting(), config.min_people),
+            "weights": self._class_weights(training),
+            "features": scales(columns, counting, fewest),
+            "target": scales(target, counting, fewest, may_hold_codes=False),
             "vocabulary": self._vocabulary(training),
         }
         found = yield from together(parts)
-        if self._has_quantity and not found["scales"][-1].edges:
-            raise DataError(f"no site has {config.min_people} people to learn from. {_CURE}")
-        self.warn_of_other_units(sample, found["scales"])
-        return Preprocessing.of_run(config, self.design, **found)
+        if any(not scale.edges for scale in found["target"]):
+            raise DataError(f"no site has {fewest} people to learn from. {_CURE}")
+        pooled = found["features"] + found["target"]
+        self.warn_of_other_units(sample, pooled)
+        return Preprocessing.of_run(
+            config, self.design, found["rows"], pooled, found["weights"], found["vocabulary"]
+        )
 
     def private(self, rows: Rows, head_count: int, counting: Counting) -> Analysis[Preprocessing]:
         """Find it from noisy counts of `rows`, which are one of each person's.

@@ -101,7 +101,7 @@ def _from_noisy_counts(config: Config, design: Design, pooled: Stages) -> Prepro
         else:
             answers = _split(cells, [len(grid)] * len(counted))
             found = [Distribution.first(grid, own, noise) for own in answers]
-    scales = [Scale.of(each, np.zeros(len(each))) for each in found]
+    scales = map(Scale.of, found)
     return preparation.with_declared(dict(zip(counted, scales, strict=True)), pooled[0][0])
 
 

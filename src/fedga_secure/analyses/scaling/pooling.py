@@ -12,16 +12,22 @@ from fedga_secure.disclosure.coarsening import coarse_numbers
 from fedga_secure.disclosure.counting import Counting, Histogram
 
 _EXACT_STAGES, _NOISY_STAGES = 7, 4
+_FEWEST_RUNS = 6  # of `min_people` each, to show a column's range
 _REPEATS = 3  # people with the very same value, which may then be a code
 
 
-def scales(columns: Sequence[Floats], counting: Counting, min_people: int) -> Analysis[list[Scale]]:
+def scales(
+    columns: Sequence[Floats], counting: Counting, min_people: int, *, may_hold_codes: bool = True
+) -> Analysis[list[Scale]]:
     """Find each column's scale over all sites.
 
     A column holds at most one value for each of this site's people, and NaN for none. Exact counts
     are of coarsened values, so a site adds either nothing or at least `min_people` to any count,
     and to any difference of counts. Under noise each stage spends half as much as the one before,
     so that all of them take under two shares.
+
+    If the columns `may_hold_codes` such as 999, those are left out of the scales. That is not tried
+    under noise or with few people, where a real value's cell may look empty.
     """
     if not columns:
         return []
@@ -30,14 +36,20 @@ def scales(columns: Sequence[Floats], counting: Counting, min_people: int) -> An
         counted = [coarse_numbers(values, None, min_people) for values in columns]
     found = yield from _distributions(counted, counting)
 
+    if not (may_hold_codes and counting.is_exact):
+        return list(map(Scale.of, found))
+
     # Whether a far cell holds a code or a long tail depends on whether its values repeat.
-    repeated = [np.zeros(len(each)) for each in found]
-    if doubtful := [at for at, each in enumerate(found) if _may_hold_codes(each)]:
+    repeated = {
+        at: np.zeros(len(each))
+        for at, each in enumerate(found)
+        if each.counts.sum() >= _FEWEST_RUNS * min_people
+    }
+    if doubtful := [at for at in repeated if _has_far_cells(found[at])]:
         histograms = [_histogram(found[at], _repeated(columns[at], counted[at])) for at in doubtful]
         counts = yield from counting.count(histograms)
-        for at, cells in zip(doubtful, counts.cells, strict=True):
-            repeated[at] = cells
-    return list(map(Scale.of, found, repeated))
+        repeated.update(zip(doubtful, counts.cells, strict=True))
+    return [Scale.of(each, repeated.get(at)) for at, each in enumerate(found)]
 
 
 def _distributions(columns: Sequence[Floats], counting: Counting) -> Analysis[list[Distribution]]:
@@ -59,8 +71,8 @@ def _histogram(cells: Cells, values: Floats) -> Histogram:
     return Histogram(len(cells), cells.place(values))
 
 
-def _may_hold_codes(found: Distribution) -> bool:
-    return found.is_exact and len(without_codes(found, found.counts)[0]) < len(found)
+def _has_far_cells(found: Distribution) -> bool:
+    return len(without_codes(found, found.counts)[0]) < len(found)
 
 
 def _repeated(values: Floats, coarse: Floats) -> Floats:

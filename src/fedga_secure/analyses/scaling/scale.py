@@ -26,27 +26,29 @@ class Scale(Record):
     spread: float = Field(0.0, ge=0)  # zero where it is unknown, or all values are alike
     median: float | None = None
     edges: tuple[float, ...] = ()  # distinct quantiles
-    span: float = Field(0.0, ge=0)  # of all but the most extreme values
+    span: float = Field(0.0, ge=0)  # of all but the most extreme values; zero for no limits
     floor: float | None = None  # codes such as -9 lie below
     ceiling: float | None = None  # and codes such as 999 above
 
     @classmethod
-    def of(cls, found: Distribution, repeated: Floats) -> Self:
-        """Summarise a distribution, without the codes and slips at its ends.
+    def of(cls, found: Distribution, repeated: Floats | None = None) -> Self:
+        """Summarise a distribution.
 
-        `repeated` says for each cell how many of its people have a value that others have too.
+        `repeated` says for each exact cell how many of its people have a value that others have
+        too. If it is given, codes and slips are left out, and the scale has `limits`.
         """
         if not len(found):
             return cls()
         if not found.is_exact:
-            # Without a span, so that no value is taken for missing because its cell was faint.
             quantiles = found.quantiles
             return cls(
                 mean=float(quantiles.mean()),
                 spread=float(quantiles.std()),
                 edges=tuple(thinned(quantiles).tolist()),
             )
-        found, floor, ceiling = without_codes(found, repeated)
+        floor = ceiling = None
+        if repeated is not None:
+            found, floor, ceiling = without_codes(found, repeated)
         edges = thinned(found.quantiles, len(found.quantiles) // MOST_EDGES)
         if len(edges) < _FEW_VALUES:  # the quantiles may have passed over a rare one
             edges = thinned(found.values)
@@ -58,7 +60,7 @@ class Scale(Record):
             spread=math.sqrt(np.average((offsets - mean) ** 2, weights=found.counts)),
             median=float(edges[np.abs(edges - np.median(found.quantiles)).argmin()]),
             edges=tuple(edges.tolist()),
-            span=float(np.ptp(edges)),
+            span=0.0 if repeated is None else float(np.ptp(edges)),
             floor=floor,
             ceiling=ceiling,
         )
