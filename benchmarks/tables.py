@@ -126,7 +126,7 @@ def pooled_models(job):
     """Both learn from every row but the test rows, the sites' held-out ones included."""
     sites = list(job.learners.values())
     rows = Rows.joined([part for site in sites for part in (site.training, site.held_out)])
-    for name, predict in baselines.fit(sites[0].task, rows, seed=0).items():
+    for name, predict in baselines.fit(job.task, rows, seed=0).items():
         yield name.removeprefix("pooled "), predict(job.test_rows)
 
 

@@ -14,18 +14,13 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import fedga_secure as fedga
-from fedga_secure.analyses.metrics.predictions import Predictions
-from fedga_secure.analyses.metrics.results import Task
 from fedga_secure.analyses.sums import add_up
 from fedga_secure.config.data import Schema
 from fedga_secure.config.file import Config
 from fedga_secure.data.partition import Part
 from fedga_secure.data.preprocessing import Design
-from fedga_secure.disclosure import mechanism
+from fedga_secure.data.private_site import ProtectableRows
 from fedga_secure.disclosure.budget import Budget
-from fedga_secure.privacy import scoring
-from fedga_secure.privacy.counting import Counts
-from fedga_secure.privacy.rows import OwnRows
 from fedga_secure.protocol.site.journal import Journal
 
 CHANCE = np.random.default_rng(0)
@@ -54,7 +49,7 @@ def surveyed(columns, epsilon=3, **ranges):
     codes, labels = np.zeros((len(numbers), 0), np.int32), np.zeros(len(numbers), int)
     rows = Part(numbers, codes, labels, expected=len(numbers))
     design = Design.of(Schema(classes=("a", "b"), numbers=[*columns]), config.model)
-    site = OwnRows("north", rows, None, config, design)
+    site = ProtectableRows("north", rows, None, config, design)
     add_up([site.protected(config, budget).preparation()])
     assert site.preprocessing.vocabulary is None
     return site.preprocessing.scales, budget
@@ -105,18 +100,6 @@ def test_a_table_is_learnt_and_judged(target, other, name, least, patients):
     assert noisy["low"] - 0.02 < exact < noisy["high"] + 0.02
     assert (summary["final_round"], summary["left_out"], summary["final_loss"]) == (6, {}, None)
     assert len(ok("predict", "run", "patients.csv").splitlines()) == 3001
-
-
-def test_a_rare_class_gets_a_threshold_from_the_noisy_counts():
-    task = Task(kind="two classes", target="y", classes=("no", "yes"), positive="yes")
-    truth = (CHANCE.random(5000) < 0.03).astype(int)
-    risk = 1 / (1 + np.exp(6 - 3.5 * truth + CHANCE.normal(size=5000)))
-    rows = Predictions(truth, np.column_stack([1 - risk, risk]))
-    counts = Counts(5000, 3, mechanism.noisy_counts(scoring.histograms(task, rows, 32), 3))
-    found = scoring.results(task, counts)
-    assert found.threshold < 0.1
-    recall, estimate = (risk >= found.threshold)[truth == 1].mean(), found.estimates["sensitivity"]
-    assert 0.5 < estimate.low < recall < estimate.high
 
 
 def test_a_cnn_with_group_norm_keeps_its_momentum_to_the_end():

@@ -11,7 +11,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 from torch import Tensor, nn
 
 from fedga_secure.analyses.scaling.scale import Scale
@@ -35,6 +35,8 @@ _CELLS_AT_ONCE = 1 << 16
 
 class Design(Record):
     """What the model looks like. The config and the columns settle it before anything is summed."""
+
+    model_config = ConfigDict(frozen=True)
 
     columns: Schema
     model: Model

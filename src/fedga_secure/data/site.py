@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -10,12 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from fedga_secure.analyses.metrics.concordance import pairs
-from fedga_secure.analyses.metrics.judge import Evidence, judge
-from fedga_secure.analyses.metrics.results import Task
 from fedga_secure.analyses.sums import Analysis
-from fedga_secure.analyses.tallies import Sums, Tally, advance
 from fedga_secure.config.file import Config
-from fedga_secure.data.evidence import Predictor, task_of
 from fedga_secure.data.partition import random_for
 from fedga_secure.data.preparation import Preparation
 from fedga_secure.data.preprocessing import Design, Preprocessing
@@ -41,7 +36,7 @@ class RowLearner:
         self, name: str, rows: Rows, test: Rows | None, config: Config, design: Design
     ) -> None:
         self.name, self.test = name, test
-        self._rows, self._config, self._design = rows, config, design
+        self.rows, self._config, self.design = rows, config, design
         self._objective = Objective() if rows.events is None else survival.objective(_c_index)
         # A user's model, and one from before settings followed the size, keep the general ones.
         is_version_1 = isinstance(design, Preprocessing) and not design.rows
@@ -57,9 +52,8 @@ class RowLearner:
             raise DataError(f"{name}: {error}") from None
 
         self.preprocessing: Preprocessing | None = None
-        self._evidence: Evidence | None = None
         if isinstance(design, Preprocessing):
-            self._adopt(design)
+            self.use(design)
 
     @property
     def samples(self) -> int:
@@ -69,29 +63,29 @@ class RowLearner:
     @property
     def training(self) -> Rows:
         """The rows that it trains on, as they were read."""
-        return self._rows.take(self._kept)
+        return self.rows.take(self._kept)
 
     @property
     def held_out(self) -> Rows:
         """The rows by which it scores a model."""
-        return self._rows.take(self._held)
+        return self.rows.take(self._held)
 
     def afresh(self) -> Self:
         """Return the same site as it was before any run."""
-        return type(self)(self.name, self._rows, self.test, self._config, self._design.model_copy())
+        return type(self)(self.name, self.rows, self.test, self._config, self.design)
 
     def alone(self) -> Self:
         """Return the site for a run by itself, in which it has nobody to withhold anything from."""
         config = self._config.changed(min_people=1)
-        return type(self)(self.name, self._rows, self.test, config, self._design.model_copy())
+        return type(self)(self.name, self.rows, self.test, config, self.design)
 
     def preparation(self) -> Analysis[None]:
         """Find the preprocessing together with the other sites, unless it was given."""
-        preparation = Preparation(self.name, self._config, self._design)
-        if isinstance(self._design, Preprocessing):
-            preparation.warn_of_other_units(self._rows, self._design.scales)
+        preparation = Preparation(self.name, self._config, self.design)
+        if isinstance(self.design, Preprocessing):
+            preparation.warn_of_other_units(self.rows, self.design.scales)
         else:
-            self._adopt((yield from preparation.exact(self._rows, self.training)))
+            self.use((yield from preparation.exact(self.rows, self.training)))
 
     def train(self, model: nn.Module, round: int) -> float | None:
         """Train for one round, and return the mean loss, or None if there was nothing to train on.
@@ -108,7 +102,7 @@ class RowLearner:
             self.preprocessing.as_read(self._coded.take(drawn)),
             self._config.min_people,
             random_for(self._config.seed, "stand-ins", self.name, str(round)),
-            has_classes=bool(self._design.columns.classes),
+            has_classes=bool(self.design.columns.classes),
         )
         if shown is None:
             return None
@@ -121,27 +115,10 @@ class RowLearner:
         """Judge a model on the held-out rows."""
         return self._scoring.score(model, self._trainer.held_out_batches())
 
-    def evaluate(self, model: nn.Module, pooled: Sequence[Sums]) -> Tally | None:
-        """Everything that leaves this site about its test and held-out rows passes here."""
-        if not (pooled and self._evidence):
-            self._evidence = self.evidence(model)
-        step = advance(judge(self.task, self._evidence), pooled)
-        return step if isinstance(step, Tally) else None
-
-    @property
-    def task(self) -> Task:
-        """As agreed, and so without a threshold unless the settings give one."""
-        assert self.preprocessing
-        return task_of(self.preprocessing, self._config.model.threshold)
-
-    def evidence(self, model: nn.Module) -> Evidence:
-        assert self.preprocessing
-        test = self.test or self._rows.take(self._held[:0])
-        return Predictor(self.preprocessing, model).evidence(self.task, test, self.held_out)
-
-    def _adopt(self, preprocessing: Preprocessing) -> None:
+    def use(self, preprocessing: Preprocessing) -> None:
+        """Get ready to train and score with the preprocessing that the sites have agreed on."""
         self.preprocessing = preprocessing
-        self._coded = preprocessing.coded(self._rows)
+        self._coded = preprocessing.coded(self.rows)
         if preprocessing.class_weights:
             self._objective.class_weights = torch.tensor(preprocessing.class_weights)
         has_plain_classes = preprocessing.columns.classes and not preprocessing.class_weights

@@ -69,9 +69,9 @@ def schema_of(config: Config) -> Schema:
 
 def _private_learner() -> type[RowLearner]:
     require("opacus", "privacy", "Differential privacy")
-    from fedga_secure.privacy.rows import OwnRows
+    from fedga_secure.data.private_site import ProtectableRows
 
-    return OwnRows
+    return ProtectableRows
 
 
 def _from_factories(config: Config, factory: str, site: str | None) -> Job:

@@ -1,0 +1,108 @@
+"""One site's rows under differential privacy. Importing this needs the privacy extra."""
+
+import hashlib
+import math
+
+from torch import Tensor
+
+from fedga_secure.analyses.scaling.scale import Scale
+from fedga_secure.analyses.sums import Analysis
+from fedga_secure.arrays import Indices
+from fedga_secure.config.file import Config
+from fedga_secure.data.partition import Part
+from fedga_secure.data.preparation import Preparation, measured
+from fedga_secure.data.preprocessing import Preprocessing
+from fedga_secure.data.site import RowLearner
+from fedga_secure.disclosure.budget import Budget
+from fedga_secure.disclosure.counting import NoisyCounting
+from fedga_secure.learning import table_model
+from fedga_secure.learning.objective import Objective
+from fedga_secure.learning.private.gradients import Source
+from fedga_secure.learning.private.learner import PrivateLearner
+from fedga_secure.learning.private.people import RowsByPerson
+from fedga_secure.settings.run import Settings
+
+_LEAST_SHARE, _MOST_SHARE = 0.02, 0.2  # of the budget, for the first stage of counting
+_WANTED_NOISE = 0.05  # of a site's people
+
+
+class ProtectableRows(RowLearner):
+    """A private site's rows, for what stays at the site. The protocol gets only `protected`."""
+
+    rows: Part
+
+    @property
+    def samples(self) -> int:
+        """The public number of people that it trains on."""
+        return self.rows.expected
+
+    @property
+    def head_count(self) -> int:
+        """The public number of its people, those who are set aside for testing included."""
+        return self.samples + (self.test.expected if isinstance(self.test, Part) else 0)
+
+    @property
+    def division(self) -> str:
+        """A digest of its training and test rows, which are the same after a restart."""
+        digest = hashlib.sha256()
+        for rows in filter(None, (self.rows, self.test)):
+            for array in (rows.numbers, rows.codes, rows.y, rows.persons):
+                if array is not None:
+                    digest.update(f"{array.shape}".encode() + array.tobytes())
+        return digest.hexdigest()
+
+    def protected(self, settings: Settings, budget: Budget) -> "PrivateRowLearner":
+        """Return the learner that trains on these rows, and pays from `budget`."""
+        assert isinstance(settings, Config)
+        return PrivateRowLearner(settings, budget, self)
+
+
+class PrivateRowLearner(PrivateLearner):
+    """Finds the preprocessing from noisy counts, and then trains on a site's rows by DP-SGD."""
+
+    def __init__(self, config: Config, budget: Budget, site: ProtectableRows) -> None:
+        assert config.privacy
+        rows = site.rows
+        people = RowsByPerson(len(rows), rows.groups)
+        source = Source(self._batch, is_rowwise=True)
+        super().__init__(config, budget, site.samples, people, source, Objective())
+        self.unit = "row" if rows.groups is None else repr(config.data.group_column)
+        self._site, self._config, self._privacy = site, config, config.privacy
+        self._preparation = Preparation(site.name, config, site.design)
+        columns = len(measured(config, site.design.columns))
+        self._counted_columns = columns - len(self._preparation.declared)
+        # The model is tried out before any scale is known.
+        self._use(Preprocessing.of_run(config, site.design, 1, [Scale()] * columns))
+
+    def preparation(self) -> Analysis[None]:
+        """Find the preprocessing together with the other sites, unless it was given."""
+        site = self._site
+        if isinstance(site.design, Preprocessing):
+            preprocessing = site.design
+        else:
+            rows = site.rows.take(self._people.one_row_each())
+            counting = NoisyCounting(self._spend_on_scales)
+            preprocessing = yield from self._preparation.private(rows, self.samples, counting)
+        self._use(preprocessing)
+        site.use(preprocessing)
+
+    def _spend_on_scales(self, share: float) -> float:
+        """Pay for about as little noise as the counts need, and leave the rest for training."""
+        budget = self.budget
+        if self.is_exhausted:
+            raise budget.exhausted()
+        wanted = budget.price_of(_WANTED_NOISE * self.samples / math.sqrt(self._counted_columns))
+        amount = min(max(wanted, _LEAST_SHARE * budget.left), _MOST_SHARE * budget.left)
+        return budget.spend("statistics", share * amount)
+
+    def _use(self, preprocessing: Preprocessing) -> None:
+        self._preprocessing = preprocessing
+        self._targets = preprocessing.targets(self._site.rows)
+        if not preprocessing.plain:
+            people, epsilon = preprocessing.rows or 1, self._privacy.epsilon
+            given = self._config.training
+            self._training = table_model.private_training_for(people, epsilon, given)
+            self._clip = self._privacy.clip or table_model.private_clip_for(people, epsilon)
+
+    def _batch(self, at: Indices) -> list[Tensor]:
+        return [*self._preprocessing.inputs(self._site.rows, at), self._targets[at]]
