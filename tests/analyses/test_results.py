@@ -126,7 +126,7 @@ def test_tallies_stay_small_however_many_rows():
     _, rows = drawn("two classes, 250 people", 20_000)
     _, sums = jointly(UNDECIDED, [Evidence(part, part) for part in shared_out(rows)])
     assert len(sums) <= 8
-    assert sum(map(len, sums)) < 2000
+    assert sum(map(len, sums)) < 3000
 
 
 def test_a_model_that_barely_moves_from_one_half_is_still_ranked():

@@ -182,7 +182,12 @@ class Statement:
             if self._is_private:
                 yield "What left a site was guarded by noise instead. For figures without noise,"
             else:
-                yield "It guarded the column statistics and the test results. For any such results,"
+                yield (
+                    "A site trained on, and added to the column statistics, only values that so "
+                    "many of its people share. Such values can show to the other sites, as can the "
+                    "names of codes that are as common, and an outcome that all with a code share."
+                )
+                yield "For any test results,"
             yield (
                 f"a site first swapped outcomes within bands of at least {fewest} of its people "
                 "with similar predictions, and cut any lone extreme value. Even someone who knows "

@@ -28,7 +28,7 @@ class _TestRows(NamedTuple):
 
     rows: Predictions
     parts: dict[str, Indices]  # each site's
-    shuffled: list[Shuffled]
+    shuffled: Shuffled | None
 
 
 @dataclass(frozen=True)
@@ -168,27 +168,26 @@ class RowJob(Job):
     def _test_rows(
         self, model: nn.Module, own: Mapping[str, nn.Module], *, with_importance: bool
     ) -> _TestRows:
+        """A site's rows are predicted by its `own` model, if it has one."""
         assert self.test_rows
-        if self.separate:
-            sources = {"": self.test_rows}
-        else:
-            sources = {name: site.test for name, site in self.learners.items() if site.test}
-        predictions, shuffled = [], []
-        for name, rows in sources.items():
-            predictor = Predictor(self.scaling, own.get(name, model))
-            predictions.append(predictor(rows))
-            if with_importance and (each := predictor.shuffled(rows, predictions[-1])):
-                shuffled.append(each)
-        if not self.separate:
-            sites = np.repeat([*sources], [len(rows) for rows in sources.values()])
-            parts = {name: np.flatnonzero(sites == name) for name in sources}
-        elif self.test_rows.sites is not None:
-            sites = np.char.lower(self.test_rows.sites)
-            named = (name for name, site in self.learners.items() if site.test)
-            parts = {name: np.flatnonzero(sites == name.lower()) for name in named}
-        else:
-            parts = {}
-        return _TestRows(Predictions.joined(predictions), parts, shuffled)
+        parts, predictor = self._rows_by_site(self.test_rows), Predictor(self.scaling, model)
+        rows = predictor(self.test_rows)
+        shuffled = predictor.shuffled(self.test_rows, rows) if with_importance else None
+        predicted = rows.predicted.copy()
+        for name in own.keys() & parts.keys():
+            own_rows = self.test_rows.take(parts[name])
+            predicted[parts[name]] = Predictor(self.scaling, own[name])(own_rows).predicted
+        return _TestRows(replace(rows, predicted=predicted), parts, shuffled)
+
+    def _rows_by_site(self, test_rows: Rows) -> dict[str, Indices]:
+        tests = {name: site.test for name, site in self.learners.items() if site.test}
+        if not self.separate:  # they are the sites' own, end to end
+            sites = np.repeat([*tests], [len(rows) for rows in tests.values()])
+            return {name: np.flatnonzero(sites == name) for name in tests}
+        if test_rows.sites is None:
+            return {}
+        sites = np.char.lower(test_rows.sites)
+        return {name: np.flatnonzero(sites == name.lower()) for name in tests}
 
     def _headline(self, model: nn.Module) -> float:
         """What the results would begin with, if the run ended with this model."""

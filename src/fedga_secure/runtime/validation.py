@@ -56,9 +56,7 @@ def evaluate(
         str(name): np.flatnonzero(rows.sites == name) for name in _site_names(rows, data, file)
     }
     shuffled = predictor.shuffled(rows, predictions)
-    overall, sites = judge_in_one_place(
-        task, predictions, min_people, parts, [shuffled] if shuffled else []
-    )
+    overall, sites = judge_in_one_place(task, predictions, min_people, parts, shuffled)
     source = "stated" if threshold else "stored"
     tested = Tested(notes=notes)
     tested.add(

@@ -66,7 +66,7 @@ def many_classes(task: Task, rows: Predictions, method: Method) -> Analysis[Resu
     """Judge each class against the rest, and average over the classes that occur."""
     owners, confidences = rows.owners, rows.predicted.max(1)
     is_right = rows.predicted.argmax(1) == rows.truth
-    cells = max(32, 4 * method.cells // len(task.classes)) if method.counting.is_exact else 2
+    cells = max(32, 2 * method.cells // len(task.classes)) if method.counting.is_exact else 2
     method = replace(method, cells=cells)
     table = yield from ranking.tabulate(confidences, is_right, method)
     accuracy = (yield from ranking.estimates(table, ("cases",), owners))["cases"]

@@ -10,7 +10,7 @@ from fedga_secure.analyses.sums import Analysis
 from fedga_secure.analyses.tallies import BLUR
 from fedga_secure.arrays import Floats, Indices
 
-CELLS = 256
+CELLS = 512
 _REACH = 4.0  # asinh of 27 standard deviations: cells are finest near the mean
 _WIDEST_CELL, _FIXED_SPAN = 1.25, 16  # of a fixed grid, in log-odds
 

@@ -4,7 +4,7 @@ Outcomes reach a figure in one of two ways only: swapped within bands (see `swap
 noisy counts.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -100,21 +100,18 @@ def judge_in_one_place(
     rows: Predictions,
     min_people: int,
     parts: Mapping[str, Indices] | None = None,
-    shuffled: Sequence[Shuffled] = (),
+    shuffled: Shuffled | None = None,
 ) -> tuple[Results, dict[str, Results]]:
     """Return the results of all rows, and of each named part, for publishing side by side.
 
-    The task must have its threshold. `shuffled` may come in several pieces, as from several sites.
+    The task must have its threshold.
     """
     safe, shown = swapped_by_part(task, rows, min_people, parts or {})
     by_part = {}
     for name, at in (parts or {}).items():
         own = safe.take(at) if name in shown else rows.emptied()
         by_part[name] = add_up([_results(task, rows.take(at), own, None, min_people)])
-    overall = add_up([_results(task, rows, safe, None, min_people)])
-    if shuffled and len(safe):
-        overall = overall.model_copy(update={"importance": add_up(map(importance, shuffled))})
-    return overall, by_part
+    return add_up([_results(task, rows, safe, shuffled, min_people)]), by_part
 
 
 def exact_results(task: Task, rows: Predictions) -> Results:
