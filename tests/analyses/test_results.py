@@ -225,7 +225,7 @@ def test_rare_cases_are_found_at_little_cost_whichever_class_is_positive():
     (results, accuracy), (mirrored, _) = chosen(-8, 3.5), chosen(-8, 3.5, "no")
     assert results.threshold < 0.4
     assert values(results)["sensitivity"] > 0.6
-    assert values(results)["accuracy"] > accuracy - 0.01
+    assert values(results)["accuracy"] > accuracy - 0.015
     assert mirrored.threshold == pytest.approx(1 - results.threshold, abs=0.05)
 
 

@@ -74,10 +74,19 @@ def test_the_privacy_statement_follows_the_settings(settings, said, unsaid):
     assert (said in text, unsaid in text) == (True, False)
 
 
-def test_a_model_that_is_old_only_because_nothing_trained_later_is_not_called_the_best():
-    sites = {"a": Seeker(), "b": Seeker(), "c": Seeker(), "shaky": Failing()}
-    summary = fedga.train(vector([0.0]), sites, rounds=2, groups=[list(sites)]).summary
-    assert "the model is round 1's, as no later round trained" in dict(summary.facts())["Rounds"]
+@pytest.mark.parametrize(
+    ("changes", "said"),
+    [
+        ({"final_round": 2}, "the model is round 2's, whose held-out loss was clearly lower"),
+        ({"final_round": 2, "empty_rounds": [3]}, "round 2's, as no later round trained"),
+        ({"final_round": 0}, "the model is the initial one"),
+    ],
+)
+def test_the_summary_says_why_the_model_is_an_earlier_rounds(changes, said):
+    summary = fedga.train(
+        vector([0.0]), [Seeker() for _ in "abc"], rounds=3, scheme="plain"
+    ).summary
+    assert said in dict(summary.model_copy(update=changes).facts())["Rounds"]
 
 
 def page(folder):

@@ -184,8 +184,9 @@ class Statement:
             else:
                 yield (
                     "A site trained on, and added to the column statistics, only values that so "
-                    "many of its people share. Such values can show to the other sites, as can the "
-                    "names of codes that are as common, and an outcome that all with a code share."
+                    "many of its people share. The other sites learn such values, rounded, and the "
+                    "names of codes that are as common. An outcome that all with a code share, and "
+                    "two codes that differ by one person, can still show."
                 )
                 yield "For any test results,"
             yield (

@@ -22,7 +22,8 @@ _METHOD = [
     "Ranges under figures are 95% confidence intervals for the luck of the test rows. With several "
     "seeds, figures and limits are means; a seed changes the splits and the training.",
     "A site alone is the first run with that site as its only participant, and so with its own "
-    "scaling and no noise for privacy. Gains compare the two models row by row.",
+    "scaling, no rule for small counts and no noise for privacy. Gains compare the two models row "
+    "by row.",
     "With two classes, sites alone and pooled models decide at the first run's threshold.",
     "The runs' figures are those of their own reports, with outcomes swapped among similar people; "
     "the pooled models' and the gains are exact. Many models on the same rows can together tell "

@@ -39,7 +39,7 @@ class RowJob(Job):
     test_rows: Rows | None = None  # all of them
     separate: bool = False  # they are a file of their own, and not the sites'
     data: Mapping[str, str] = field(default_factory=dict)  # the files' hashes
-    min_people: int = 5
+    min_people: int = field(kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "test", self._headline if self.test_rows else None)
@@ -74,7 +74,7 @@ class RowJob(Job):
 
     def alone(self, name: str) -> "RowJob":
         """Return the job as one site would do it by itself, tested on all the test rows."""
-        learners = {name: self.learners[name].afresh()}
+        learners = {name: self.learners[name].alone()}
         return replace(self, learners=learners, notes=[], separate=True)
 
     def evaluation(self, name: str, model: nn.Module) -> Analysis[Judgement] | None:
