@@ -16,6 +16,7 @@ from fedga_secure.data.preparation import Preparation
 from fedga_secure.data.preprocessing import Design, Preprocessing
 from fedga_secure.data.rows import Rows
 from fedga_secure.data.withholding import without_rare_values
+from fedga_secure.disclosure.coarsening import are_enough
 from fedga_secure.errors import ConfigError, DataError
 from fedga_secure.learning import splits, survival, table_model
 from fedga_secure.learning.learner import Score
@@ -156,8 +157,12 @@ class RowLearner:
                 f"a round would train on {drawn} rows, but min_people is {fewest}; "
                 "raise training.batch_size or training.local_steps"
             )
-        if self.training.people < fewest:
-            log.warning("%s has under %d people to train on, so it only scores.", self.name, fewest)
+        if not are_enough(np.ones(len(self._kept), bool), self.training.persons, fewest):
+            log.warning(
+                "%s has under %d people to train on, or one with most of its rows, "
+                "so it only scores.",
+                *(self.name, fewest),
+            )
 
 
 def _c_index(risks: Tensor, target: Tensor) -> float:
