@@ -15,6 +15,7 @@ from scipy.special import expit, softmax
 from fedga_secure.analyses.metrics.judge import Evidence, exact_results, judge
 from fedga_secure.analyses.metrics.predictions import Predictions
 from fedga_secure.analyses.metrics.results import Task
+from fedga_secure.analyses.metrics.swapping import bands_of
 from fedga_secure.analyses.sums import add_up
 
 TWO = Task(kind="two classes", target="y", classes=("no", "yes"), positive="yes", threshold=0.5)
@@ -101,8 +102,22 @@ def trials(task, draw, people, repeats, population=300_000):
     return {name: np.transpose(found[name]) for name in truth}
 
 
+def in_uniform_bands(people, repeats):
+    """The share of a site's people whose whole band has one outcome, which therefore shows."""
+    random, shares = np.random.default_rng(0), []
+    for _ in range(repeats):
+        rows = two_classes(random, people)
+        bands = bands_of(TWO, rows, 5)
+        ill = np.bincount(bands, rows.truth) / np.bincount(bands)
+        shares.append(np.isin(ill, (0, 1))[bands].mean())
+    return np.mean(shares)
+
+
 if __name__ == "__main__":
     repeats = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
+    print(
+        f"Of a site's 60 people, {in_uniform_bands(60, repeats):.0%} are in a band of one outcome"
+    )
     for case, arguments in (CASES | USELESS).items():
         print(case)
         for name, (covers, gaps) in trials(*arguments, repeats).items():

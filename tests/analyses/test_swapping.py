@@ -118,3 +118,14 @@ def test_the_last_digits_of_an_error_do_not_tell_whose_it_is():
     rows = Predictions(np.rint(3 * rows.truth), 3 * rows.predicted)
     errors = swapped(task, rows, 5).truth - rows.predicted
     assert np.diff(np.unique(errors.round(9))).min() > 0.5
+
+
+def test_how_many_rows_a_person_has_does_not_tell_their_outcome():
+    task, rows = drawn("100 people, 10 rows each")
+    bands, owners = bands_of(task, rows, 5), rows.owners
+    by_person = Predictions(owners.means(rows.truth).astype(int), np.zeros(owners.count))
+    traded = rearranged(task, by_person, bands, 0).truth[owners.of_row]
+    assert traded.sum() != rows.truth.sum()
+    assert (
+        swapped(task, replace(rows, truth=traded), 5).truth == swapped(task, rows, 5).truth
+    ).all()
