@@ -7,7 +7,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[flower,formats,paillier,privacy,survival]"
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[flower,formats,paillier,privacy]"
 	touch $@
 
 .venv/installed-dev: .venv/installed

@@ -34,7 +34,7 @@ from fedga_secure.data.preparation import Preparation
 from fedga_secure.data.preprocessing import Design
 from fedga_secure.learning.objective import Objective
 from fedga_secure.learning.table_model import TableModel, private_clip_for
-from fedga_secure.protocol.site.journal import Journal
+from fedga_secure.parties.journal import Journal
 from fedga_secure.report import charts
 from fedga_secure.runtime.config_job import from_config
 from fedga_secure.runtime.job import from_datasets

@@ -9,13 +9,13 @@ import time
 import psutil
 import torch
 from common import publish
+from fedga_secure.protocol.site.following import Follower, Origin
 from torch import nn
 
 import fedga_secure as fedga
 from fedga_secure.evolution.strategies import strategy_for
 from fedga_secure.genome.model import Genome
-from fedga_secure.genome.shelf import Shelf
-from fedga_secure.protocol.site.following import Follower, Origin
+from fedga_secure.genome.snapshots import SnapshotStore
 from fedga_secure.protocol.site.updates import Update
 from fedga_secure.settings.run import Settings
 
@@ -41,9 +41,9 @@ def cost(work):
 
 def main():
     model = nn.ParameterList([0.02 * torch.randn(shape) for shape in SHAPES])
-    genome, shelf = Genome(model, workspace=True), Shelf()
+    genome, snapshots = Genome(model, workspace=True), SnapshotStore()
     follower, count = (
-        Follower("site", genome, shelf, strategy_for(Settings()), 1e-6),
+        Follower("site", genome, snapshots, strategy_for(Settings()), 1e-6),
         genome.layout.weights,
     )
     seconds = {}
@@ -54,12 +54,12 @@ def main():
 
     def rounds():
         for round in range(1, 4):
-            first, start = shelf.put("first", genome), time.thread_time()
+            first, start = snapshots.save("first", genome), time.thread_time()
             origin = Origin(str(round), round - 1, 0.2 * (round - 1), 0.1, 50_000)
             follower.begin(round, origin, first, picked_first=True)
             before_training = time.thread_time() - start
             train()
-            trained, start = shelf.put("trained", genome), time.thread_time()
+            trained, start = snapshots.save("trained", genome), time.thread_time()
             follower.finish(Update(first, trained, genome.layout, 1e-6))
             seconds["refining"] = before_training + time.thread_time() - start
 

@@ -39,13 +39,13 @@ def prepare(folder, parameters):
     from synthetic import model
 
     import fedga_secure as fedga
-    from fedga_secure.crypto.engine import Seat
+    from fedga_secure.crypto.engine import Placement
     from fedga_secure.crypto.packing import Packing
     from fedga_secure.genome.model import Genome
 
     key, genome = fedga.generate_key(), Genome(model(parameters))
     key.server_key().save(folder / "server-key")
-    upload = key.upload(genome, Packing.in_run(genome.layout, 64), Seat(b"benchmark"), folder)
+    upload = key.upload(genome, Packing.in_run(genome.layout, 64), Placement(b"benchmark"), folder)
     upload.blob.source.rename(folder / "upload")
 
 

@@ -18,10 +18,10 @@ from support import SGD, Seeker, blobs, ok
 import fedga_secure as fedga
 from fedga_secure import cli
 from fedga_secure.crypto import mixing
-from fedga_secure.network import greeting, line, member, seats, transport
+from fedga_secure.network import greeting, line, seats, transport
 from fedga_secure.parties import roster
 from fedga_secure.parties.folder import KeyFolder
-from fedga_secure.protocol.envelope import verify
+from fedga_secure.runtime.site import Site
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
@@ -141,7 +141,7 @@ class Gate:
 
 
 def _with_gates(name):
-    answer, exchange = member.Member.answer, transport.FlowerTransport.exchange
+    answer, exchange = Site.answer, transport.FlowerTransport.exchange
 
     def pass_gates(request):
         Gate(f"{name}.{request.body.kind}").go_through()
@@ -149,14 +149,14 @@ def _with_gates(name):
 
     def answer_at_gate(self, packet):
         reply = answer(self, packet)
-        pass_gates(verify(packet.head, self._keeper.agreement.roster.server))
+        pass_gates(reply.request)
         return reply
 
     def exchange_at_gate(self, inbox):
         yield from exchange(self, inbox)
         pass_gates(next(iter(inbox.asked.values())).envelope)
 
-    member.Member.answer, transport.FlowerTransport.exchange = answer_at_gate, exchange_at_gate
+    Site.answer, transport.FlowerTransport.exchange = answer_at_gate, exchange_at_gate
 
 
 def _party(name, environment, function, arguments):
@@ -164,7 +164,7 @@ def _party(name, environment, function, arguments):
     with Path(f"{name}.log").open("a") as file:
         os.dup2(file.fileno(), 1), os.dup2(file.fileno(), 2)
     greeting.HEARTBEAT, seats.VACANT_AFTER, seats.OFFLINE_AFTER = 0.2, 1.5, OFFLINE_AFTER
-    line._PAUSE, member._BRIEFLY, transport._RECONNECTING = 0.1, 0.5, 4
+    line._PAUSE, line._BRIEFLY, transport._RECONNECTING, transport._RESTARTING = 0.1, 0.5, 4, 8
     _with_gates(name)
     function(*arguments)
 

@@ -36,7 +36,7 @@ def jointly(task, sites, min_people=5):
     """The joint results, by way of the whole numbers that travel, and each stage's sums."""
     running, sums = [Tallying(judge(task, site, min_people)) for site in sites], []
     while not running[0].has_ended:
-        sums.append(tuple(map(sum, zip(*(each.tally().numbers for each in running), strict=True))))
+        sums.append(tuple(map(sum, zip(*(each.tally() for each in running), strict=True))))
         for each in running:
             each.catch_up(sums)
     assert all(each.result.joint == running[0].result.joint for each in running)

@@ -19,15 +19,16 @@ import fedga_secure as fedga
 from fedga_secure import cli as commands
 from fedga_secure.genome.model import Genome
 from fedga_secure.parties.agreement import Agreement
+from fedga_secure.parties.cohort import Cohort
 from fedga_secure.parties.identity import Identity
+from fedga_secure.parties.journal import Journal
 from fedga_secure.parties.roster import Roster
 from fedga_secure.parties.run_key import Vault
 from fedga_secure.protocol.server.inbox import Inbox
 from fedga_secure.protocol.server.run import Server
-from fedga_secure.protocol.site.journal import Journal
 from fedga_secure.protocol.site.opening import Opener
 from fedga_secure.protocol.site.participant import Participant
-from fedga_secure.protocol.site.workspace import Workspace
+from fedga_secure.protocol.site.workspace import Models, SiteData, Workspace
 from fedga_secure.settings.run import Settings
 
 ROOT = Path(__file__).parent.parent
@@ -87,15 +88,18 @@ class Federation:
         self.server = Server(self.coordinator, self.agreement)
         self.records, self.heard, self._steps = [], [], self.server.steps()
 
-    def participant(self, name, agreement=None, size=None, journal=None, **options):
-        def model():
-            return vector(torch.zeros(size or self.size))
-
-        workspace = Workspace(model(), model, self.vaults[name], **options)
-        agreement = agreement or self.agreement
-        return Participant(
-            self.identities[name], agreement, self.learners[name], workspace, journal
+    def participant(self, name, agreement=None, size=None, journal=None, model=None, **options):
+        """A learner's `preparation` and `evaluation`, if it has them, are the site's analyses."""
+        build, learner = (
+            model or (lambda: vector(torch.zeros(size or self.size))),
+            self.learners[name],
         )
+        analyses = [getattr(learner, each, None) for each in ("preparation", "evaluation")]
+        cohort = Cohort.of(learner.samples, "columns") if any(analyses) else None
+        data = SiteData(learner.samples, learner, *analyses, cohort)
+        workspace = Workspace(Models(build(), build), self.vaults[name], **options)
+        agreement = agreement or self.agreement
+        return Participant(self.identities[name], agreement, data, workspace, journal)
 
     def keep_journals(self):
         for name in self.participants:
@@ -123,7 +127,7 @@ class Federation:
     @property
     def opener(self):
         layout = self.progress.model.layout
-        return Opener(self.progress.run, self.secrets, self.agreement.settings, layout)
+        return Opener(self.progress.run, self.secrets, self.agreement, layout)
 
     def candidates(self):
         """The server's, decrypted."""

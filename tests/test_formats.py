@@ -17,10 +17,10 @@ from support import ROOT, Seeker, cli, flat, ok, opened, vector
 import fedga_secure as fedga
 from fedga_secure.bench.figures import Overhead
 from fedga_secure.config.file import load_config
+from fedga_secure.migrate.journal import open_journal
 from fedga_secure.network.parcels import Manifest
 from fedga_secure.parties.folder import KeyFolder
 from fedga_secure.parties.roster import Roster, read_exported
-from fedga_secure.protocol.site.journal import Journal
 from fedga_secure.records import parse
 from fedga_secure.report.comparison import Comparison
 from fedga_secure.report.record import RunRecord
@@ -101,8 +101,10 @@ def test_a_stored_checkpoint_resumes(samples):
 
 
 def test_a_stored_journal_is_remembered():
-    journal = Journal(Path(shutil.copy(SECOND / "a.journal", ".")))
-    assert journal.groups == {each: dict.fromkeys("abc", 100) for each in ("pool", "model")}
+    journal = open_journal(Path(shutil.copy(SECOND / "a.journal", ".")), "a")
+    (study,) = journal.studies
+    assert (study.partners, study.samples, study.has_begun) == ((*"abc",), 100, True)
+    assert journal.of(study.run).revealed["model"] >= 1
     assert len(journal.retired_keys) == 1
 
 

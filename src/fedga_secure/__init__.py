@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fedga_secure.analyses.sums import together as together
     from fedga_secure.crypto.secret_key import Key as Key
     from fedga_secure.crypto.secret_key import generate_key as generate_key
     from fedga_secure.crypto.server_key import ServerKey as ServerKey
@@ -19,10 +20,12 @@ if TYPE_CHECKING:
     from fedga_secure.learning.learner import Learner as Learner
     from fedga_secure.learning.learner import Score as Score
     from fedga_secure.network.join import join as join
+    from fedga_secure.network.join import join_analysis as join_analysis
     from fedga_secure.network.serve import serve as serve
     from fedga_secure.protocol.records import RoundRecord as RoundRecord
+    from fedga_secure.runtime.library import analyse as analyse
     from fedga_secure.runtime.library import train as train
-    from fedga_secure.runtime.local import Result as Result
+    from fedga_secure.runtime.local_results import Result as Result
     from fedga_secure.settings.evolution import Evolution as Evolution
     from fedga_secure.settings.privacy import Privacy as Privacy
     from fedga_secure.settings.training import Training as Training
@@ -37,20 +40,25 @@ _HOMES = {
     "Pool": "evolution.population",
     "Population": "evolution.population",
     "Privacy": "settings.privacy",
-    "Result": "runtime.local",
+    "Result": "runtime.local_results",
     "RoundRecord": "protocol.records",
     "Score": "learning.learner",
     "ServerKey": "crypto.server_key",
     "Training": "settings.training",
+    "analyse": "runtime.library",
     "generate_key": "crypto.secret_key",
     "join": "network.join",
+    "join_analysis": "network.join",
     "serve": "network.serve",
+    "together": "analyses.sums",
     "train": "runtime.library",
 }
 
 if not TYPE_CHECKING:
     # `import *` and `help` must work without the flower extra.
-    __all__ = [name for name in _HOMES if name not in ("join", "serve") or find_spec("flwr")]
+    __all__ = [
+        name for name in _HOMES if not _HOMES[name].startswith("network") or find_spec("flwr")
+    ]
 
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:

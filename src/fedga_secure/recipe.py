@@ -30,6 +30,27 @@ class Blend:
     averages: Integers  # (pool,), never negative, for buffers
     noise: Floats = field(default_factory=lambda: np.zeros(1))  # (genes or 1,), the mutation's size
     seed: int = 0  # and its direction
+    # (pool,), how much of a whole model each sum is, where groups dropped out or share a parent
+    shares: Floats | float = 1.0
+
+    @property
+    def totals(self) -> Floats:
+        """For each gene, what the receiver divides the weights by."""
+        totals: Floats = (self.weights * self.shares).sum(1, dtype=np.float64)
+        return totals
+
+    @property
+    def averages_total(self) -> float:
+        """What the receiver divides the buffers by."""
+        return float((self.averages * self.shares).sum())
+
+    def on_shares(self, shares: Floats) -> "Blend":
+        """The same child, from sums that are only these shares of a whole model."""
+        if (shares == 1).all():
+            return self
+        weights = np.rint(self.weights / shares).astype(np.int64)
+        averages = quantise(self.averages / shares, AVERAGE_BUDGET)
+        return replace(self, weights=weights, averages=averages, shares=shares)
 
     def cut(self, genes: range) -> "Blend":
         """The part that concerns a run of genes. Past the weight genes, any row will do."""

@@ -131,12 +131,19 @@ def write_file(path: Path, data: bytes | str, *, mode: int = 0o666, replace: boo
         draft.write_bytes(data.encode() if isinstance(data, str) else data)
 
 
-def read_file(path: Path, what: str, limit: int = 16 << 20) -> bytes:
+@contextmanager
+def reading(path: Path, what: str) -> Iterator[None]:
+    """Turn the system's errors into one that says what could not be read."""
     try:
-        with path.open("rb") as file:
-            data = file.read(limit + 1)
+        yield
     except OSError as error:
         raise FormatError(f"cannot read {what} {path}: {error.strerror}") from error
+
+
+def read_file(path: Path, what: str, limit: int = 16 << 20) -> bytes:
+    """Return a file's bytes, unless there are more than `limit`."""
+    with reading(path, what), path.open("rb") as file:
+        data = file.read(limit + 1)
     if len(data) > limit:
         raise FormatError(f"{what} {path} is over the limit of {limit >> 20} MB")
     return data

@@ -14,7 +14,7 @@ from torch import nn
 
 import fedga_secure as fedga
 from fedga_secure.crypto import folds
-from fedga_secure.crypto.engine import Seat
+from fedga_secure.crypto.engine import Placement
 from fedga_secure.crypto.genes import Pedigree, Source
 from fedga_secure.crypto.packing import Packing
 from fedga_secure.crypto.wire import EncryptedModel
@@ -310,7 +310,7 @@ def group_sum(key, models, shares):
     """Unmasked, which changes nothing about the sum."""
     context, packing = os.urandom(32), Packing.in_run(Genome(models[0]).layout, 16)
     uploads = [
-        key.upload(Genome(model), packing, Seat(context, at, at == len(models) - 1, share))
+        key.upload(Genome(model), packing, Placement(context, at, at == len(models) - 1, share))
         for at, (model, share) in enumerate(zip(models, shares, strict=True))
     ]
     return Source(context, len(models)), key.server_key().add_up(uploads, None)

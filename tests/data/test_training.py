@@ -19,7 +19,7 @@ from fedga_secure.data import trained
 from fedga_secure.errors import ConfigError
 from fedga_secure.learning.table_model import training_for
 from fedga_secure.runtime.config_job import from_config
-from fedga_secure.runtime.local import LocalRun, Output
+from fedga_secure.runtime.local import LocalOutput, LocalRun
 from fedga_secure.settings.training import Training
 
 SAMPLES = ROOT / "tests" / "samples"
@@ -38,7 +38,8 @@ def config(path="t.csv", data=None, **settings):
 def run(settings, out=None, **options):
     """The job, and its predictions for the test rows."""
     job = from_config(settings, **options)
-    model = LocalRun(job, settings).run(Output(Path(out)) if out else None).model
+    output = LocalOutput.at(Path(out), Path("keys"), settings, False, None) if out else None
+    model = LocalRun(job, settings).run(output).model
     return job, job.scaling.predict(model, job.test_rows)
 
 

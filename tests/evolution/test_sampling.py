@@ -11,7 +11,7 @@ import fedga_secure as fedga
 from fedga_secure.evolution import steps
 from fedga_secure.evolution.population import Report
 from fedga_secure.evolution.strategies import strategy_for
-from fedga_secure.genome.shelf import Shelf
+from fedga_secure.genome.snapshots import SnapshotStore
 from fedga_secure.settings.run import Settings
 
 
@@ -123,16 +123,16 @@ def test_a_resumed_run_draws_the_same_groups():
 
 
 def test_sites_that_rest_take_no_room(monkeypatch):
-    offsets, room = set(), Shelf.room
+    offsets, reserve = set(), SnapshotStore.reserve
 
     def noted(*arguments):
-        offsets.add((copy := room(*arguments)).offset)
+        offsets.add((copy := reserve(*arguments)).offset)
         return copy
 
     def count_blobs(record):
         blobs.append(len([*Path("run/checkpoint").glob("*.blob")]))
 
-    monkeypatch.setattr(Shelf, "room", noted)
+    monkeypatch.setattr(SnapshotStore, "reserve", noted)
     blobs = []
     run(30, per_round=3, rounds=10, out="run", on_round=count_blobs)
     assert len(offsets) <= 4  # the candidate, and three trained models

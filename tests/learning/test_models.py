@@ -112,7 +112,6 @@ def test_a_models_file_has_the_permissions_that_the_umask_gives(umask, mode):
     assert Path("model.safetensors").stat().st_mode & 0o777 == mode
 
 
-@pytest.mark.xfail(strict=True, reason="the local driver does not make this call yet")
 def test_a_run_is_not_resumed_with_another_frozen_part():
     def build():
         return nn.Sequential(nn.Linear(6, 8).requires_grad_(False), nn.Linear(8, 2))

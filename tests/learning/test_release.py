@@ -114,7 +114,6 @@ class Looking:
         return fedga.Score(1 / len(self.seen), 0)
 
 
-@pytest.mark.xfail(strict=True, reason="the local driver does not make this call yet")
 @pytest.mark.parametrize("local", [None, "0.shared"])
 def test_no_tensor_that_a_run_returns_or_stores_is_an_exact_decryption(local):
     model, site = nn.Sequential(Copying(), WRAPPERS["pruned"](nn.Linear(40, 40))), Looking()

@@ -19,7 +19,7 @@ from fedga_secure.disclosure.budget import Budget, default_delta
 from fedga_secure.disclosure.spending import FILE, Receipt
 from fedga_secure.errors import BudgetError, ConfigError
 from fedga_secure.learning.private.learner import PrivateLearner
-from fedga_secure.protocol.site.journal import Journal
+from fedga_secure.parties.journal import Journal
 from fedga_secure.runtime.job import from_datasets
 from fedga_secure.settings.run import Settings
 

@@ -9,6 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from fedga_secure.protocol.site.uploading import Uploading
 from safetensors.torch import load_file
 from scipy import stats
 from sklearn.metrics import roc_auc_score
@@ -21,13 +22,12 @@ from fedga_secure.analyses.sums import add_up
 from fedga_secure.config.file import Config
 from fedga_secure.data import sources
 from fedga_secure.data.evidence import Predictor
+from fedga_secure.data.private_evaluation import isolated_predictions
 from fedga_secure.disclosure import mechanism
 from fedga_secure.errors import BudgetError
-from fedga_secure.privacy.evaluation import isolated_predictions
+from fedga_secure.parties.journal import Journal
 from fedga_secure.protocol.server import auditing
-from fedga_secure.protocol.site.journal import Journal
 from fedga_secure.protocol.site.participant import Participant
-from fedga_secure.protocol.site.uploading import Uploading
 from fedga_secure.runtime.config_job import from_config
 
 BY_PATIENT = ("--group-column", "patient_id")

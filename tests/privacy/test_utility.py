@@ -21,7 +21,7 @@ from fedga_secure.data.partition import Part
 from fedga_secure.data.preprocessing import Design
 from fedga_secure.data.private_site import ProtectableRows
 from fedga_secure.disclosure.budget import Budget
-from fedga_secure.protocol.site.journal import Journal
+from fedga_secure.parties.journal import Journal
 
 CHANCE = np.random.default_rng(0)
 COLUMNS = {

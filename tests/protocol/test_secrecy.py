@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import Federation
 
+from fedga_secure.aggregation import group_rule
 from fedga_secure.errors import MismatchError, RefusedError
-from fedga_secure.evolution import group_rule
 from fedga_secure.parties.identity import Identity
 from fedga_secure.protocol import messages as m
 from fedga_secure.protocol import tickets

@@ -13,7 +13,7 @@ from support import Seeker, ok, vector
 
 import fedga_secure as fedga
 from fedga_secure.config.file import Config
-from fedga_secure.protocol.site.journal import Entry, Past
+from fedga_secure.parties.journal import Entry, RunNotes
 from fedga_secure.report import record
 from fedga_secure.report.statement import Statement
 from fedga_secure.runtime.config_job import from_config
@@ -183,7 +183,7 @@ def test_a_site_without_joint_results_says_why_and_what_its_operator_overruled(f
     )
     agreement = SimpleNamespace(settings=config, terms=config.terms(), digest="", roster=None)
     objection = "this sum lacks only d of the last run's"
-    past = Past(uploads=[Entry(run="r", event="upload", purpose="pool", overruled=objection)])
+    past = RunNotes(uploads=[Entry(run="r", event="upload", purpose="pool", overruled=objection)])
     Path("a").mkdir()
     summary = publish_at_site(
         Path("a"), job, model, outcome, agreement, "a", "r", past, record.now()

@@ -1,8 +1,9 @@
 """An analysis as the protocol meets it: each stage as whole numbers, which are summed exactly."""
 
+import math
 from collections.abc import Sequence
 from random import SystemRandom
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,19 +12,14 @@ from fedga_secure.analyses.sums import Analysis, Deferred, Stage, Term, value_of
 from fedga_secure.errors import ConfigError, RangeError
 
 T = TypeVar("T")
-Sums = tuple[int, ...]  # one stage's digits, summed over the sites
+Sums = tuple[int, ...]  # one stage's digits: a site's own, or summed over the sites
 
+MAX_STAGES = 10_000  # of one analysis
+MAX_NUMBERS = 1 << 22  # digits in one stage
 BITS = 38  # in a digit: the most that fits two of a ciphertext's values, for up to 15 sites
 BLUR = 1e-5  # relative, and so below the digits that a report shows
 _REAL_DIGITS = 3
 _REAL_ONE, _REAL_LIMIT = 2.0**46, 2.0**67  # real numbers travel in fixed point
-
-
-class Tally(NamedTuple):
-    """One site's part of a stage."""
-
-    numbers: Sequence[int]
-    bits: int  # each is under 2**bits in size
 
 
 class Tallying(Generic[T]):
@@ -34,7 +30,7 @@ class Tallying(Generic[T]):
     def __init__(self, analysis: Analysis[T]) -> None:
         self._analysis = analysis
         self._stage: Stage | None = None
-        self._tally: Tally | None = None
+        self._tally: Sums | None = None
         self.sums: tuple[Sums, ...] = ()  # of the stages so far
         self._resume(None)
 
@@ -42,12 +38,18 @@ class Tallying(Generic[T]):
     def has_ended(self) -> bool:
         return self._stage is None
 
-    def tally(self) -> Tally:
+    @property
+    def size(self) -> int:
+        """How many numbers the current stage's tally has. Nothing deferred is worked out."""
+        assert self._stage is not None
+        forms = map(_form_of, self._stage)
+        return sum(math.prod(shape) * (_REAL_DIGITS if is_real else 1) for shape, is_real in forms)
+
+    def tally(self) -> Sums:
         """This site's part of the current stage. Asked again, it gives the same."""
         assert self._stage is not None
         if self._tally is None:
-            digits = [digit for term in self._stage for digit in _digits(value_of(term))]
-            self._tally = Tally(digits, BITS)
+            self._tally = tuple(digit for term in self._stage for digit in _digits(value_of(term)))
         return self._tally
 
     def catch_up(self, sums: Sequence[Sums]) -> None:
@@ -55,8 +57,8 @@ class Tallying(Generic[T]):
         for stage in sums[len(self.sums) :]:
             if self._stage is None:
                 raise ConfigError("the other sites' analysis has more stages than this site's")
-            self._resume(_from_digits(stage, like=self._stage))
             self.sums = (*self.sums, stage)
+            self._resume(_from_digits(stage, like=self._stage))
 
     def _resume(self, sums: Any) -> None:
         self._tally = None
@@ -64,13 +66,14 @@ class Tallying(Generic[T]):
             self._stage = self._analysis.send(sums)
         except StopIteration as end:
             self._stage, self.result = None, end.value
-
-
-def advance(analysis: Analysis[T], pooled: Sequence[Sums]) -> Tally | T:
-    """A site's next tally after the stages that are `pooled`, or the result if none is left."""
-    tallying = Tallying(analysis)
-    tallying.catch_up(pooled)
-    return tallying.result if tallying.has_ended else tallying.tally()
+            return
+        if not isinstance(self._stage, list | tuple):
+            raise ConfigError("an analysis must yield a list of numbers or arrays")
+        if not 0 < self.size <= MAX_NUMBERS or len(self.sums) >= MAX_STAGES:
+            raise ConfigError(
+                f"an analysis may have {MAX_STAGES:,} stages, each of 1 to {MAX_NUMBERS:,} whole "
+                f"numbers, or a third as many real ones; this one has {self.size:,}"
+            )
 
 
 def _digits(array: NDArray[Any]) -> list[int]:
@@ -103,7 +106,7 @@ def _from_digits(sums: Sums, like: Stage) -> list[NDArray[Any]]:
     for term in like:
         shape, is_real = _form_of(term)
         width = _REAL_DIGITS if is_real else 1
-        digits = sums[at : at + width * int(np.prod(shape))]
+        digits = sums[at : at + width * math.prod(shape)]
         at += len(digits)
         if is_real:
             numbers = [
@@ -122,4 +125,6 @@ def _form_of(term: Term) -> tuple[tuple[int, ...], bool]:
     if isinstance(term, Deferred):
         return (term.size,), False
     array = np.asarray(term)
+    if array.dtype.kind not in "biuf":
+        raise ConfigError(f"an analysis can sum only numbers, not {array.dtype.name} values")
     return array.shape, array.dtype.kind == "f"

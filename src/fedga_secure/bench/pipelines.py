@@ -9,17 +9,17 @@ import torch
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from torch import nn
 
-from fedga_secure.crypto.genes import Pedigree
+from fedga_secure.aggregation import masks
+from fedga_secure.aggregation.messages import Member
+from fedga_secure.crypto.engine import Placement
+from fedga_secure.crypto.genes import Pedigree, Source
 from fedga_secure.crypto.packing import Packing
 from fedga_secure.crypto.secret_key import generate_key
 from fedga_secure.crypto.wire import EncryptedModel
 from fedga_secure.crypto.workers import worker_count
 from fedga_secure.evolution import grouping
 from fedga_secure.genome.model import Genome
-from fedga_secure.protocol import tickets
-from fedga_secure.protocol.pedigree import GroupSum, Member, Scope
 from fedga_secure.recipe import BUDGET, Blend, Recipe
-from fedga_secure.settings.run import Settings
 
 Payload = list[bytes]
 
@@ -34,48 +34,57 @@ class Pipeline(Protocol):
 
 
 class Ours:
-    """As in a run: masked within up to three groups, and checked. Nothing here is secret, so
-    tickets are used again and again."""
+    """As in a run: masked within up to three groups, and checked.
+
+    Nothing here is secret, so tickets and masks are used again and again.
+    """
 
     def __init__(self, scheme: str, sites: int) -> None:
-        self._key, settings = generate_key(scheme), Settings(min_group_size=min(3, sites))
-        self._scope = Scope("benchmark", self._key.info.fingerprint, settings)
+        self._key, self._fewest = generate_key(scheme), min(3, sites)
         self._tickets = {f"{site:04}": X25519PrivateKey.generate() for site in range(sites)}
-        self._sums = [
-            GroupSum(
-                purpose="model",
-                round=1,
-                exchange=0,
-                request=os.urandom(32),
-                members=tuple(
-                    Member(n, 1, self._tickets[n].public_key().public_bytes_raw()) for n in names
-                ),
-            )
-            for names in grouping.split([*self._tickets], settings.min_group_size, 3)
-        ]
-        sizes = np.array([len(each.members) for each in self._sums])
+        self._self_masks = {name: os.urandom(32) for name in self._tickets}
+        self._groups = grouping.split([*self._tickets], self._fewest, 3)
+        self._sources = [Source(os.urandom(32), len(group)) for group in self._groups]
+        sizes = np.array([len(group) for group in self._groups])
         self._mean = Blend(sizes[None] * (BUDGET // sites), sizes)
 
     def encrypt(self, model: nn.Module, site: int) -> Payload:
         name, genome = f"{site:04}", Genome(model)
-        total = next(each for each in self._sums if name in each.names)
         genome.check(self._key.info.max_weight)
-        seat = tickets.seat(self._tickets[name], name, total, self._scope)
-        return [self._key.upload(genome, Packing.in_run(genome.layout, 16), seat).to_bytes()]
+        packing = Packing.in_run(genome.layout, 16)
+        return [self._key.upload(genome, packing, self._placement(name)).to_bytes()]
 
     def mix(self, uploads: list[Payload]) -> Payload:
         server, models = self._key.server_key(), [EncryptedModel.from_bytes(u) for (u,) in uploads]
-        totals = [server.add_up([models[int(n)] for n in each.names], None) for each in self._sums]
-        (child,) = server.carry_out(
-            Recipe([[at] for at in range(len(totals))], [self._mean]), totals
-        )
-        return [child.to_bytes()]
+        totals = [
+            server.add_up(
+                [models[int(n)] for n in group], None, [self._self_masks[n] for n in group]
+            )
+            for group in self._groups
+        ]
+        recipe = Recipe([[at] for at in range(len(totals))], [self._mean])
+        return [server.carry_out(recipe, totals)[0].to_bytes()]
 
     def decrypt(self, child: Payload, into: nn.Module) -> None:
         """With release noise, which a run adds only to its final model."""
-        pedigree = Pedigree([*map(self._scope.source, self._sums)], self._mean)
         model, genome = EncryptedModel.from_bytes(child[0]), Genome(into, workspace=True)
+        pedigree = Pedigree(self._sources, self._mean)
         self._key.open(model, pedigree, genome, self._key.release_sigma(1))
+
+    def _placement(self, name: str) -> Placement:
+        number = next(at for at, group in enumerate(self._groups) if name in group)
+        group, context = self._groups[number], self._sources[number].context
+        position = group.index(name)
+        near = (group[at] for at in masks.partners(position, len(group), self._fewest))
+        partners = [Member(n, 1, self._tickets[n].public_key().public_bytes_raw()) for n in near]
+        return Placement(
+            context=context,
+            position=position,
+            last=name == group[-1],
+            share=1 / len(group),
+            masks=masks.pairwise(self._tickets[name], name, partners, context),
+            self_mask=self._self_masks[name],
+        )
 
 
 class Flare:

@@ -24,6 +24,7 @@ for command in (
     benchmarking.bench,
     federation.serve,
     federation.join,
+    federation.studies,
 ):
     app.command()(command)
 app.add_typer(keys.app, name="keys")

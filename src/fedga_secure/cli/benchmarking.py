@@ -40,7 +40,8 @@ def bench(
     chosen = o.listed(schemes, default)
     for scheme in chosen:
         overhead.check(scheme)
-    RunFolder(out := out or fresh_path("bench-")).check_usable(resume=False)
+    out = out or fresh_path("bench-")
+    RunFolder(out).check_nothing_is_lost()
     tensors = _tensors_of(model) if model else overhead.layers(_count(parameters))
     result = Overhead(
         hardware=overhead.hardware(),

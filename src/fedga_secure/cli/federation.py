@@ -10,9 +10,9 @@ from fedga_secure.cli import terminal
 from fedga_secure.cli.training import resumable, spare_threads, status
 
 if TYPE_CHECKING:
-    from fedga_secure.network.member import SiteRound
     from fedga_secure.protocol.records import RoundRecord
     from fedga_secure.runtime.job import Job
+    from fedga_secure.runtime.site import SiteRound
 
 _NAMES_SHOWN = 5
 
@@ -31,8 +31,9 @@ def serve(
     from fedga_secure.config.file import load_config
     from fedga_secure.network.serve import serve
     from fedga_secure.runtime.folder import fresh_path
+    from fedga_secure.runtime.resuming import check_resumable
 
-    o.check_resume(resume, out)
+    check_resumable(out, resume)
     settings, out, secret = load_config(config, {}), out or fresh_path("server-"), o.passphrase()
     with resumable(out), terminal.progress(settings.rounds, log_lines=True) as update:
 
@@ -71,10 +72,11 @@ def join(
     wait: Annotated[float, Option(min=0, help="Seconds to keep trying to reach the server.")] = 600,
     start_from: o.StartFrom = None,
     resume: Annotated[
-        bool, Option("--resume", help="Extend the run in --out, or carry on one of release 0.1.")
+        bool,
+        Option("--resume", help="Extend the run in --out, or go on with an earlier release's."),
     ] = False,
     pool_again: Annotated[
-        bool, Option("--pool-again", help="Pool again, though a few sites or rows differ.")
+        bool, Option("--pool-again", help="Join although an earlier study was nearly the same.")
     ] = False,
     group_column: o.GroupColumn = None,
     encoding: o.Encoding = None,
@@ -119,3 +121,19 @@ def join(
         )
         update(None, "")
     terminal.results(result.summary, ("Model, report", str(result.folder)))
+
+
+def studies(
+    name: Annotated[str | None, Option(help="Which identity, if the folder has several.")] = None,
+    keys: o.Keys = Path("keys"),
+) -> None:
+    """List a site's studies, with their partners, and the privacy budget that it has spent."""
+    from fedga_secure.runtime.studies import overviews
+
+    for overview in overviews(keys, name):
+        if len(overview.studies) == 1:
+            terminal.say(f"{overview.site} has taken part in no study.")
+        else:
+            terminal.table(overview.studies, f"Studies of {overview.site}")
+        if len(overview.budgets) > 1:
+            terminal.table(overview.budgets, f"Privacy budgets of {overview.site}")

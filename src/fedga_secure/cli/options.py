@@ -16,7 +16,8 @@ from fedga_secure.errors import ConfigError, KeyFileError
 ConfigFile = Annotated[Path | None, Argument(help="A TOML config; options override it.")]
 FederationFile = Annotated[Path, Argument(help="The agreed config, with roster and address.")]
 DataPath = Annotated[
-    Path | None, Option(help="A CSV, Parquet, xlsx or npz file, or an IDX folder.")
+    Path | None,
+    Option(help="A CSV, xlsx, Parquet, Stata, SPSS, SAS or npz file, or a Parquet or IDX folder."),
 ]
 Target = Annotated[str | None, Option(help="The column to predict.")]
 Event = Annotated[str | None, Option(help="The event's 0/1 column; the target is then a time.")]
@@ -86,16 +87,11 @@ def spelling(
 def _recoding(rules: list[str]) -> dict[str, dict[str, str]]:
     recoding: dict[str, dict[str, str]] = {}
     for rule in rules:
-        if not (match := re.fullmatch(r"(.+?):(.+?)(?<![<>])=(.*)", rule)):
+        if not (match := re.fullmatch(r"(.+?):(.*?)(?<![<>])=(.*)", rule)):
             raise ConfigError(f"--recode takes COLUMN:OLD,OLD=NEW (got {rule!r})")
         column, old, new = match.groups()
         recoding.setdefault(column, {}).update(dict.fromkeys(old.split(","), new))
     return recoding
-
-
-def check_resume(resume: bool, out: Path | None) -> None:
-    if resume and out is None:
-        raise ConfigError("--resume needs the run's folder as --out")
 
 
 @contextmanager

@@ -48,7 +48,7 @@ def show_log() -> None:
 
 def table(cells: Sequence[Sequence[str]], heading: str = "") -> None:
     if heading:
-        _out.print(f"\n{heading}", style="bold")
+        _out.print(f"\n{_clean(heading)}", style="bold")
     shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for title in cells[0]:
         shown.add_column(_clean(title), overflow="fold")
@@ -62,7 +62,7 @@ def facts(pairs: Iterable[tuple[str, str]]) -> None:
     grid.add_column(style="bold", no_wrap=True)
     grid.add_column(overflow="fold")
     for name, value in pairs:
-        grid.add_row(name, _clean(value))
+        grid.add_row(_clean(name), _clean(value))
     _out.print(grid)
 
 

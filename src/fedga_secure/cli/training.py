@@ -1,6 +1,6 @@
 """`fedga run`, and what other commands that train share with it."""
 
-import json
+import os
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,9 +40,8 @@ def resumable(out: Path) -> Iterator[None]:
     try:
         yield
     except (KeyboardInterrupt, FedGAError) as error:
-        if (out / "checkpoint" / "state.json").exists() and not isinstance(
-            error, ConfigError | CorruptionError
-        ):
+        can_go_on = not isinstance(error, ConfigError | CorruptionError)
+        if can_go_on and os.path.exists(out / "checkpoint" / "state.json"):  # noqa: PTH110
             terminal.warn(
                 f"To go on, repeat the command with --out {shlex.quote(str(out))} --resume"
             )
@@ -102,48 +101,30 @@ def run(
         group_column=group_column,
         **o.spelling(encoding, decimal, date_order, sheet, missing, header, recode),
     )
-    from fedga_secure.config.file import load_config
-    from fedga_secure.runtime import extension
-    from fedga_secure.runtime.folder import RunFolder, fresh_path
+    from fedga_secure.data.remembered import remember
+    from fedga_secure.report.tensorboard import tracking
+    from fedga_secure.runtime.configured import ConfiguredRun
+    from fedga_secure.runtime.resuming import AlreadyFinishedError
 
-    o.check_resume(resume, out)
-    folder = RunFolder(out := out or fresh_path())
-    if not (is_over := resume and folder.finished):
-        folder.check_usable(resume)
-    remembered = folder.spool / "config.json"
-    earlier = json.loads(remembered.read_bytes()) if resume and remembered.exists() else None
-    if resume and not (earlier or is_over):
-        terminal.warn(f"{out} has no checkpoint, so this run starts from round 1.")
-    settings = load_config(config, changes, earlier)
-    extends = extension.of_run(folder, settings) if resume else None
-    if is_over and not extends:
+    try:
+        configured = ConfiguredRun.of(config, changes, out, keys, resume, start_from)
+    except AlreadyFinishedError:
         terminal.say(f"The run in {out} is already finished. More --rounds would extend it.")
         return
-
-    from fedga_secure.data.remembered import remember
-    from fedga_secure.migrate.columns import with_old_columns
-    from fedga_secure.report.tensorboard import tracking
-    from fedga_secure.runtime.config_job import from_config
-    from fedga_secure.runtime.local import LocalRun, Output
-    from fedga_secure.runtime.local_keys import old_secrets
-
+    settings, output = configured.config, configured.output
     with o.showing_columns():
-        if resume and (old := old_secrets(folder, keys)):
-            job = from_config(with_old_columns(settings), version_1_sums=old.pooled)
-        else:
-            job = from_config(settings, start_from=extends.folder if extends else start_from)
-    spare_threads(job)
-    local = LocalRun(job, settings, device=settings.device)
-    terminal.say(f"{settings.strategy} under {settings.scheme}, {len(job.learners)} participants")
-    terminal.say(*local.notes, *([extends.note] if extends else []))
+        local = configured.load()
+    spare_threads(local.job)
+
+    count, extension = len(local.job.learners), output.beginning.extension
+    terminal.say(f"{settings.strategy} under {settings.scheme}, {count} participants")
+    terminal.say(*local.notes, *([extension.note] if extension else []))
     terminal.warn(*local.warnings)
-    as_given = settings.changed(folder=settings.folder).model_dump_json(exclude_unset=True)
-    output = Output(out, resume, keys, {remembered.name: as_given}, extends)
     with (
-        resumable(out),
+        resumable(output.folder.path),
         terminal.progress(settings.rounds) as update,
         tracking(tensorboard, lambda record: update(record.round, status(record))) as on_round,
     ):
         result = local.run(output, on_round)
-    remember(out, settings.data)
-    terminal.results(result.summary, ("Model, report", str(out)))
+    remember(output.folder.path, settings.data)
+    terminal.results(result.summary, ("Model, report", str(output.folder.path)))

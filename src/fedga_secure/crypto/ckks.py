@@ -21,7 +21,7 @@ import numpy as np
 
 from fedga_secure.arrays import Floats, Integers
 from fedga_secure.crypto import streams
-from fedga_secure.crypto.engine import Coding, Engine, Seat, Term
+from fedga_secure.crypto.engine import Coding, Engine, Placement, Term
 from fedga_secure.crypto.streams import DEGREE, Words
 from fedga_secure.errors import FormatError
 from fedga_secure.storage import Blob, Buffer
@@ -66,13 +66,13 @@ class Ckks(Engine):
     def step(width: int) -> float:
         return 2.0 ** (1 - 8 * width)
 
-    def encrypt(self, rows: Floats, genes: range, seat: Seat) -> Words:
-        second, length = _uniform(seat.context, seat.position, genes), rows.shape[1]
-        if not seat.last:
-            subtract(second, _uniform(seat.context, seat.position + 1, genes))
+    def encrypt(self, rows: Floats, genes: range, placement: Placement) -> Words:
+        second, length = _uniform(placement.context, placement.position, genes), rows.shape[1]
+        if not placement.last:
+            subtract(second, _uniform(placement.context, placement.position + 1, genes))
         first = _switch(self.key.encrypt_zero(second)[:, :length])
         first += self.encode(rows)
-        for key, sign in seat.masks:
+        for key, sign in placement.masks:
             apply = np.add if sign > 0 else np.subtract
             apply(first, streams.words(key, genes)[:, :length], out=first)
         return first
@@ -84,6 +84,11 @@ class Ckks(Engine):
 
     def encode(self, rows: Floats) -> Words:
         return (rows * _HALF_RANGE).astype(np.int64).view(np.uint64)
+
+    def self_mask(self, key: bytes, genes: range, coding: Coding, sign: int) -> Words:
+        mask = streams.words(key, genes)[:, : coding.length]
+        mask <<= 64 - 8 * coding.width  # only the bytes that travel, so that nothing is rounded
+        return mask if sign > 0 else np.negative(mask, out=mask)
 
     def load(self, data: Buffer, coding: Coding) -> Words:
         records = np.frombuffer(data, _record(coding))

@@ -26,7 +26,7 @@ class Coding(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Seat:
+class Placement:
     """An upload's place in a sum. It must never be used twice."""
 
     context: bytes  # names the sum
@@ -34,6 +34,7 @@ class Seat:
     last: bool = True
     share: float = 1.0
     masks: tuple[tuple[bytes, int], ...] = ()  # a stream's key, and 1 to add or -1 to subtract it
+    self_mask: bytes | None = None  # the key of one more stream, which cancels with nothing
 
 
 class Term(NamedTuple):
@@ -42,6 +43,7 @@ class Term(NamedTuple):
     context: bytes
     genes: range
     weights: Integers  # (genes or 1, 1)
+    share: float = 1.0  # of a whole model, that its uploads add up to
     folded: bool = False  # the genes, at most 127 with weights of ±1, are added up into one
 
     def applied(self, rows: NDArray[Any]) -> NDArray[Any]:
@@ -82,7 +84,7 @@ class Engine(ABC):
         """The grid that a value is rounded to."""
 
     @abstractmethod
-    def encrypt(self, rows: Floats, genes: range, seat: Seat) -> Ciphers: ...
+    def encrypt(self, rows: Floats, genes: range, placement: Placement) -> Ciphers: ...
 
     @abstractmethod
     def decrypt(self, ciphers: Ciphers, length: int, terms: Iterable[Term]) -> Floats: ...
@@ -90,6 +92,10 @@ class Engine(ABC):
     @abstractmethod
     def encode(self, rows: Floats) -> Ciphers:
         """Plaintext that can be added to ciphers."""
+
+    @abstractmethod
+    def self_mask(self, key: bytes, genes: range, coding: Coding, sign: int) -> Ciphers:
+        """Uniform plaintext to add to ciphers. That of the opposite `sign` takes it off exactly."""
 
     @abstractmethod
     def load(self, data: Buffer, coding: Coding) -> Ciphers:

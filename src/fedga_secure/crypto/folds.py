@@ -54,14 +54,17 @@ def of_ciphers(engine: Engine, total: EncryptedModel, seed: bytes) -> EncryptedM
 
 
 def opened(
-    codec: Codec, fold: EncryptedModel, source: Source, layout: Layout, seed: bytes
+    codec: Codec, fold: EncryptedModel, source: Source, share: float, layout: Layout, seed: bytes
 ) -> Floats:
-    """Checked like any model. `layout` is that of the model before it was folded."""
+    """The fold of a group's mean, checked like any model.
+
+    The sum is that mean times `share`, and `layout` is its layout before it was folded.
+    """
     signs, (batch,) = _signs(seed, layout), fold.header.packing.sections()
     runs = (range(len(signs))[at : at + _AT_ONCE] for at in range(0, len(signs), _AT_ONCE))
-    terms = [Term(source.context, genes, signs[genes], folded=True) for genes in runs]
+    terms = [Term(source.context, genes, signs[genes], share, folded=True) for genes in runs]
     ciphers = codec.engine.load(fold.genes(batch.genes).read(), fold.header.coding(batch))
     rows = codec.engine.decrypt(ciphers, batch.length, terms)
     codec.verify(rows, terms, np.array([source.uploads * len(signs)]))
-    values: Floats = rows[0, CHECK_VALUES:] * codec.scale
+    values: Floats = rows[0, CHECK_VALUES:] * (codec.scale / share)
     return values

@@ -10,7 +10,7 @@ import numpy as np
 from fedga_secure.arrays import Floats, Integers
 from fedga_secure.crypto import release, streams
 from fedga_secure.crypto.checks import CHECK_VALUES, PRIME
-from fedga_secure.crypto.engine import Engine, Seat, Term
+from fedga_secure.crypto.engine import Engine, Placement, Term
 from fedga_secure.crypto.mixing import mutation
 from fedga_secure.crypto.packing import Batch
 from fedga_secure.crypto.wire import Form, Header
@@ -53,17 +53,20 @@ class Codec:
     header: Header
     max_weight: float
 
-    def encrypt(self, batch: Batch, values: Array, seat: Seat) -> bytes:
-        """`values` are floats, which count by the seat's share, or a tally's integers."""
+    def encrypt(self, batch: Batch, values: Array, placement: Placement) -> bytes:
+        """`values` are floats, which count by the placement's share, or a tally's integers."""
         rows_of = self._digit_rows if batch.exact else self._weight_rows
         records = []
         for part in batch.split(IN_CACHE):
             own = values[part.start - batch.start : part.stop - batch.start]
             if padding := len(part.genes) * part.holds - len(own):
                 own = np.concatenate([own, np.zeros(padding, own.dtype)])
-            rows = rows_of(part, own.reshape(-1, part.holds), seat)
-            ciphers = self.engine.encrypt(rows, part.genes, seat)
-            records.append(self.engine.dump(ciphers, self.header.coding(part)))
+            rows = rows_of(part, own.reshape(-1, part.holds), placement)
+            ciphers = self.engine.encrypt(rows, part.genes, placement)
+            coding = self.header.coding(part)
+            if key := placement.self_mask:
+                ciphers += self.engine.self_mask(key, part.genes, coding, 1)
+            records.append(self.engine.dump(ciphers, coding))
         return b"".join(records)
 
     def decrypt(
@@ -80,8 +83,9 @@ class Codec:
             records = data[first * size :][: len(part.genes) * size]
             ciphers = self.engine.load(records, self.header.coding(part))
             weights = own.blend.averages[None] if part.exact else own.blend.weights
+            shares = np.broadcast_to(own.blend.shares, len(own.sources))
             terms = [
-                Term(source.context, part.genes, weights[:, at, None])
+                Term(source.context, part.genes, weights[:, at, None], shares[at])
                 for at, source in enumerate(own.sources)
                 if weights[:, at].any()
             ]
@@ -98,7 +102,7 @@ class Codec:
     def verify(self, rows: Floats, terms: Iterable[Term], uploads: Array, mutated: Any = 0) -> None:
         """`uploads` is how many went into each gene, each counted by its weight squared."""
         engine, header = self.engine, self.header
-        tags = sum(t.applied(engine.checks.tags(t.context, t.genes)) for t in terms)
+        tags = sum(t.applied(t.share * engine.checks.tags(t.context, t.genes)) for t in terms)
         expected = engine.checks.of_weights(rows[:, CHECK_VALUES:]) - mutated
         expected += tags / header.packing.headroom
         variance = uploads * engine.step(header.upload_width) ** 2
@@ -113,11 +117,13 @@ class Codec:
         """The weight that would fill a scheme's range."""
         return self.max_weight * self.header.packing.headroom
 
-    def _weight_rows(self, batch: Batch, values: Array, seat: Seat) -> Floats:
+    def _weight_rows(self, batch: Batch, values: Array, placement: Placement) -> Floats:
         checks, rows = self.engine.checks, np.empty((len(values), batch.length))
         scaled = rows[:, CHECK_VALUES:]
-        np.multiply(values, seat.share / self.scale, out=scaled, dtype=np.float64)
-        tags = checks.tags(seat.context, batch.genes) * (seat.share / self.header.packing.headroom)
+        np.multiply(values, placement.share / self.scale, out=scaled, dtype=np.float64)
+        tags = checks.tags(placement.context, batch.genes) * (
+            placement.share / self.header.packing.headroom
+        )
         rows[:, :CHECK_VALUES] = checks.of_weights(scaled) + tags
         return rows
 
@@ -128,20 +134,22 @@ class Codec:
         counts = np.array([source.uploads for source in pedigree.sources], np.float64)
         self.verify(rows, terms, blend.weights**2 @ counts, mutated)
         values: Floats = rows[:, CHECK_VALUES:] * self.scale
-        values /= blend.weights.sum(1, keepdims=True)
+        values /= blend.totals[:, None]
         return values
 
-    def _digit_rows(self, batch: Batch, values: Array, seat: Seat) -> Floats:
+    def _digit_rows(self, batch: Batch, values: Array, placement: Placement) -> Floats:
         packing, checks = self.header.packing, self.engine.checks
         if values.dtype != object:
-            values = values.astype(np.float64) * (seat.share * 2.0**packing.fraction_bits)
-            if seat.masks and self.header.scheme != "plain":
+            values = values.astype(np.float64) * (placement.share * 2.0**packing.fraction_bits)
+            if placement.masks and self.header.scheme != "plain":
                 # An exact sum of a few float32 values could be solved for each of them.
                 dither = streams.uniform(os.urandom(32), range(len(values)))[:, : batch.holds]
                 values *= 1 + DITHER * dither
             values = np.rint(values)
         digits = packing.cut(values, packing.digits).reshape(len(values), -1)
-        check = (checks.of_digits(digits) + checks.digit_tags(seat.context, batch.genes)) % PRIME
+        check = (
+            checks.of_digits(digits) + checks.digit_tags(placement.context, batch.genes)
+        ) % PRIME
         rows: Floats = np.hstack([packing.cut(check, packing.check_digits), digits]) * packing.unit
         return rows
 
@@ -155,7 +163,8 @@ class Codec:
         digits = digits.reshape(len(rows), batch.holds, -1)
         if is_tally:
             return packing.join(digits.astype(object))
-        means: Floats = np.ldexp(packing.join(digits / averages.sum()), -packing.fraction_bits)
+        total = pedigree.blend.averages_total
+        means: Floats = np.ldexp(packing.join(digits / total), -packing.fraction_bits)
         return means
 
 

@@ -18,7 +18,7 @@ from fedga_secure.storage import Blob
 def mutation(blend: Blend, batch: Batch, scale: float) -> Floats:
     """What is added to the genes. It is public, so a receiver can allow for it in its check."""
     key = streams.derive(blend.seed.to_bytes(8), "mutation")
-    spread = blend.noise * blend.weights.sum(1) / scale
+    spread = blend.noise * blend.totals / scale
     noise: Floats = streams.normal(key, batch.genes)[:, : batch.holds] * spread[:, None]
     return noise
 
@@ -30,14 +30,20 @@ def mix(
     recipe: Recipe,
     batch: Batch,
     parts: Sequence[Blob],
+    self_masks: Sequence[bytes] = (),
 ) -> list[bytes]:
-    """Records of each child, or else of each sum. `recipe` has been cut to the batch."""
+    """Records of each child, or else of each sum. `recipe` has been cut to the batch.
+
+    `self_masks` are taken off the first sum.
+    """
     wide, narrow = (replace(header, form=form).coding(batch) for form in (Form.SUM, Form.CHILD))
     pool = []
     for first, *others in recipe.groups:
         pool.append(engine.load(parts[first].read(), wide))
         for index in others:
             pool[-1] += engine.load(parts[index].read(), wide)
+    for key in self_masks:
+        pool[0] += engine.self_mask(key, batch.genes, wide, -1)
     records = []
     for blend in recipe.children:
         child = combine(engine, pool, blend.averages[None] if batch.exact else blend.weights)

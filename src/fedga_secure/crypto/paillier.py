@@ -12,7 +12,7 @@ from phe import paillier
 
 from fedga_secure.arrays import Floats
 from fedga_secure.crypto import streams
-from fedga_secure.crypto.engine import Ciphers, Coding, Engine, Seat, Term
+from fedga_secure.crypto.engine import Ciphers, Coding, Engine, Placement, Term
 from fedga_secure.errors import FormatError
 from fedga_secure.storage import Buffer
 
@@ -26,6 +26,12 @@ _MASK_WORDS = KEY_BITS // 64 + 2  # 128 bits more than n, so the remainder is as
 def _each(function: Any, items: Ciphers) -> Ciphers:
     result: Ciphers = np.frompyfunc(function, 1, 1)(items)
     return result
+
+
+def _mask(key: bytes, genes: range, count: int) -> Ciphers:
+    """For each gene, `count` integers that are uniform modulo n."""
+    words = streams.words(key, genes)[:, : count * _MASK_WORDS]
+    return _each(int.from_bytes, words.copy().view(f"V{8 * _MASK_WORDS}"))
 
 
 class Paillier(Engine):
@@ -59,11 +65,10 @@ class Paillier(Engine):
         """Above the true grid: equal values round alike, so their errors add up in full."""
         return 2.0 ** (7 - _BITS)
 
-    def encrypt(self, rows: Floats, genes: range, seat: Seat) -> Ciphers:
+    def encrypt(self, rows: Floats, genes: range, placement: Placement) -> Ciphers:
         key, packed = self._public_key, self._pack(rows)
-        for mask, sign in seat.masks:
-            words = streams.words(mask, genes)[:, : packed.shape[1] * _MASK_WORDS]
-            packed += sign * _each(int.from_bytes, words.copy().view(f"V{8 * _MASK_WORDS}"))
+        for mask, sign in placement.masks:
+            packed += sign * _mask(mask, genes, packed.shape[1])
         return _each(lambda m: paillier.EncryptedNumber(key, key.raw_encrypt(m)), packed % key.n)
 
     def decrypt(self, ciphers: Ciphers, length: int, terms: Iterable[Term]) -> Floats:
@@ -79,8 +84,14 @@ class Paillier(Engine):
         return result
 
     def encode(self, rows: Floats) -> Ciphers:
+        return self._encoded(self._pack(rows))
+
+    def self_mask(self, key: bytes, genes: range, coding: Coding, sign: int) -> Ciphers:
+        return self._encoded(sign * _mask(key, genes, self.size(coding) // CIPHER_BYTES))
+
+    def _encoded(self, integers: Ciphers) -> Ciphers:
         key = self._public_key
-        return _each(lambda m: paillier.EncodedNumber(key, m % key.n, 0), self._pack(rows))
+        return _each(lambda m: paillier.EncodedNumber(key, m % key.n, 0), integers)
 
     def load(self, data: Buffer, coding: Coding) -> Ciphers:
         return self.read(data).reshape(-1, self.size(coding) // CIPHER_BYTES)

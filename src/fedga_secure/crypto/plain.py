@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from fedga_secure.arrays import Floats
-from fedga_secure.crypto.engine import Coding, Engine, Seat, Term
+from fedga_secure.crypto.engine import Coding, Engine, Placement, Term
 from fedga_secure.errors import FormatError
 from fedga_secure.storage import Buffer
 
@@ -31,7 +31,7 @@ class Plain(Engine):
         """float32 has no fixed grid; this is above its coarsest for values of that size."""
         return 2.0 ** (10 - 8 * width)
 
-    def encrypt(self, rows: Floats, genes: range, seat: Seat) -> Floats:
+    def encrypt(self, rows: Floats, genes: range, placement: Placement) -> Floats:
         return rows
 
     def decrypt(self, ciphers: Floats, length: int, terms: Iterable[Term]) -> Floats:
@@ -39,6 +39,9 @@ class Plain(Engine):
 
     def encode(self, rows: Floats) -> Floats:
         return rows
+
+    def self_mask(self, key: bytes, genes: range, coding: Coding, sign: int) -> Floats:
+        return np.zeros(1)
 
     def load(self, data: Buffer, coding: Coding) -> Floats:
         values = np.frombuffer(data, _dtype(coding)).reshape(-1, coding.length)

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from fedga_secure.arrays import Floats
 from fedga_secure.crypto import folds, release, workers
-from fedga_secure.crypto.engine import Seat, engine_class
+from fedga_secure.crypto.engine import Placement, engine_class
 from fedga_secure.crypto.genes import Codec, Pedigree, Source
 from fedga_secure.crypto.lockbox import read_secret, write_secret
 from fedga_secure.crypto.packing import Packing
@@ -59,7 +59,7 @@ class Key:
         flat, seed = _as_flat(model), os.urandom(32)
         flat.check(self.info.max_weight)
         header = self._public.header(Form.UPLOAD, Packing.stand_alone(flat.layout))
-        return self._encrypt(flat, replace(header, parents=((seed, 1),)), Seat(seed), spool)
+        return self._encrypt(flat, replace(header, parents=((seed, 1),)), Placement(seed), spool)
 
     def decrypt(
         self, encrypted: EncryptedModel, into: Any, *, exact: bool = False, rounds: int = 1
@@ -88,16 +88,18 @@ class Key:
     # A run's own calls. The caller has checked what goes in, and retires the key on a failure.
 
     def upload(
-        self, values: Readable, packing: Packing, seat: Seat, spool: Path | None = None
+        self, values: Readable, packing: Packing, placement: Placement, spool: Path | None = None
     ) -> EncryptedModel:
-        return self._encrypt(values, self._public.header(Form.UPLOAD, packing), seat, spool)
+        return self._encrypt(values, self._public.header(Form.UPLOAD, packing), placement, spool)
 
     def open(self, model: EncryptedModel, pedigree: Pedigree, into: Flat, sigma: float = 0) -> None:
-        averaged = zip(pedigree.sources, pedigree.blend.averages, strict=True)
-        uploads = max(source.uploads for source, weight in averaged if weight)
+        blend = pedigree.blend
+        uploads = (
+            blend.averages @ [each.uploads for each in pedigree.sources] / blend.averages_total
+        )
         blur = Blur(
             weights=9 * sigma + self.info.max_weight * 2.0**-26,
-            statistics=uploads * 2.0**-model.header.packing.fraction_bits,
+            statistics=float(uploads) * 2.0**-model.header.packing.fraction_bits,
         )
         into.write(self._decrypt(model, pedigree, into.dtype, sigma), blur)
 
@@ -105,18 +107,20 @@ class Key:
         pedigree = Pedigree([source], Blend(np.ones((1, 1), np.int64), np.ones(1, np.int64)))
         return tuple(n for chunk in self._decrypt(model, pedigree, object, 0) for n in chunk)
 
-    def open_fold(self, fold: EncryptedModel, source: Source, of: Layout, seed: bytes) -> Floats:
-        return folds.opened(self._codec(fold.header), fold, source, of, seed)
+    def open_fold(
+        self, fold: EncryptedModel, source: Source, share: float, of: Layout, seed: bytes
+    ) -> Floats:
+        return folds.opened(self._codec(fold.header), fold, source, share, of, seed)
 
     def _codec(self, header: Header) -> Codec:
         return Codec(self.engine, header, self.info.max_weight)
 
     def _encrypt(
-        self, values: Readable, header: Header, seat: Seat, spool: Path | None
+        self, values: Readable, header: Header, placement: Placement, spool: Path | None
     ) -> EncryptedModel:
         cost, writer = self.engine.encrypting_seconds, ModelWriter(header, spool)
         batches = header.packing.batches(workers.batch_length(cost))
-        jobs = ((batch, values.read(batch.start, batch.stop), seat) for batch in batches)
+        jobs = ((batch, values.read(batch.start, batch.stop), placement) for batch in batches)
         for records in workers.spread(
             self._codec(header).encrypt, jobs, cost * header.packing.size
         ):

@@ -106,6 +106,7 @@ class ServerKey:
         *,
         spool: Path | None = None,
         parents: Sequence[tuple[tuple[bytes, int], ...]] = (),
+        self_masks: Sequence[bytes] = (),
     ) -> list[EncryptedModel]:
         """The recipe's children; or, if it has none, the sums of its pool."""
         packing = models[0].header.packing
@@ -119,16 +120,19 @@ class ServerKey:
             for batch in packing.batches(min(workers.batch_length(per_value), _IN_CACHE)):
                 own = Recipe(recipe.groups, [blend.cut(batch.genes) for blend in recipe.children])
                 parts = [model.genes(batch.genes) for model in models]
-                yield self.engine, total, scale, own, batch, parts
+                yield self.engine, total, scale, own, batch, parts, self_masks
 
         for results in workers.spread(mixing.mix, jobs(), per_value * packing.layout.values):
             for writer, records in zip(writers, results, strict=True):
                 writer.write(records)
         return [writer.finish() for writer in writers]
 
-    def add_up(self, uploads: Sequence[EncryptedModel], spool: Path | None) -> EncryptedModel:
-        """A group's sum, in which the masks have cancelled."""
-        return self.carry_out(Recipe([range(len(uploads))], []), uploads, spool=spool)[0]
+    def add_up(
+        self, parts: Sequence[EncryptedModel], spool: Path | None, self_masks: Sequence[bytes] = ()
+    ) -> EncryptedModel:
+        """The sum of uploads, less the self masks that were revealed; or of such sums."""
+        recipe = Recipe([range(len(parts))], [])
+        return self.carry_out(recipe, parts, spool=spool, self_masks=self_masks)[0]
 
     def to_bytes(self) -> bytes:
         return self.info.model_dump_json().encode()

@@ -22,6 +22,7 @@ from fedga_secure.disclosure.spending import Charge, Use
 from fedga_secure.errors import BudgetError, ConfigError
 from fedga_secure.settings.privacy import Privacy
 
+USUAL_DELTA = 1e-5
 _ORDERS = (*range(2, 33), *range(36, 65, 4), 80, 96, 128, 160, 192, 256, 384, 512)
 _NOISES = 0.02, 1e6
 _LEAST_AMOUNT = 1e-7  # of the limit: no use is worth so little
@@ -81,8 +82,7 @@ class Budget:
     @property
     def spent(self) -> float:
         """The epsilon of all charges so far, rounded up."""
-        exact = _epsilon(_ORDERS, _prices(self.charges, _ORDERS), self.delta)
-        return min(self.epsilon, _rounded_up(exact, 3)) if self.charges and exact > 0 else 0.0
+        return min(self.epsilon, epsilon_of(self.charges, self.delta))
 
     def price(self, charges: Iterable[Charge]) -> float:
         """Return the most that these charges cost any one person."""
@@ -137,9 +137,15 @@ class Budget:
         )
 
 
+def epsilon_of(charges: Sequence[Charge], delta: float) -> float:
+    """Return the epsilon that these charges come to, rounded up."""
+    exact = _epsilon(_ORDERS, _prices(charges, _ORDERS), delta)
+    return _rounded_up(exact, 3) if charges and exact > 0 else 0.0
+
+
 def default_delta(people: int) -> float:
     """Return 1e-5, or the power of ten at or under 0.1 / people if that is less."""
-    return min(1e-5, float(f"1e-{math.ceil(math.log10(10 * people))}"))
+    return min(USUAL_DELTA, float(f"1e-{math.ceil(math.log10(10 * people))}"))
 
 
 def _prices(charges: Iterable[Charge], orders: tuple[int, ...]) -> Floats:

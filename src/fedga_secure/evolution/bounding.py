@@ -25,6 +25,11 @@ class Bound:
     length: float
     error: float
 
+    @classmethod
+    def of_group(cls, length: float, error: float, share: float) -> "Bound":
+        """Return the bound for a group whose mean was scaled by `share`, unlike its error."""
+        return cls(length, error / share)
+
     @property
     def unit(self) -> float:
         return max(self.length / UNITS, self.error)

@@ -1,11 +1,16 @@
 """Who is averaged with whom. Groups stay if they can, as a change lets rounds be compared."""
 
+import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from fedga_secure.settings.run import MAX_GROUP_SIZE, Settings
+
 Groups = tuple[tuple[str, ...], ...]
+
+_LONGEST_REST = 8  # rounds
 
 
 def split(names: Sequence[str], min_size: int, max_groups: int) -> Groups:
@@ -19,28 +24,56 @@ def split(names: Sequence[str], min_size: int, max_groups: int) -> Groups:
     return tuple(tuple(sorted(names[i] for i in part)) for part in parts)
 
 
+def mended(groups: Groups, present: Collection[str], settings: Settings) -> Groups:
+    """Return the groups without those who are missing, changed as little as that allows.
+
+    Members of a group that has become too small form new groups, or join the smallest others.
+    Pinned groups are never changed, so one that misses a member sits out.
+    """
+    if settings.groups:
+        return tuple(group for group in groups if set(group) <= set(present))
+    fewest = settings.min_group_size
+    remaining = [[name for name in group if name in present] for group in groups]
+    kept = [group for group in remaining if len(group) >= fewest]
+    rest = [name for group in remaining if len(group) < fewest for name in group]
+    if len(rest) >= fewest:
+        kept += map(list, split(rest, fewest, math.ceil(len(rest) / MAX_GROUP_SIZE)))
+    elif kept:
+        for name in rest:
+            min(kept, key=len).append(name)
+    return tuple(tuple(sorted(group)) for group in kept)
+
+
 @dataclass(frozen=True)
 class Membership:
+    """The standing groups, and who keeps missing its upload."""
+
     groups: Groups = ()
-    absent: tuple[str, ...] = ()  # from the last round
-    stalled: bool = False  # no group was complete in the last round
+    misses: dict[str, int] = field(default_factory=dict)  # uploads in a row
+    resting_until: dict[str, int] = field(default_factory=dict)  # the round of its next try
 
     @property
     def members(self) -> set[str]:
+        """Everyone who is in a standing group."""
         return {name for group in self.groups for name in group}
 
-    def complete(self, present: Collection[str]) -> Groups:
-        """One that misses a member sits the round out."""
-        return tuple(group for group in self.groups if set(group) <= set(present))
+    def still_fits(self, selected: Collection[str], gone: Collection[str], fewest: int) -> bool:
+        """Tell whether the standing groups can serve those selected, given who is gone for good."""
+        chosen = set(selected)
+        are_enough = all(len(chosen.intersection(group)) >= fewest for group in self.groups)
+        return are_enough and chosen <= self.members and self.members.isdisjoint(gone)
 
-    def still_fits(self, present: Collection[str], selected: Collection[str]) -> bool:
-        """False once the selection has changed, or an absence has lasted two rounds."""
-        absent = self.members.difference(present)
-        stalls_again = self.stalled and not self.complete(present)
-        is_lasting = stalls_again or not absent.isdisjoint(self.absent)
-        return not is_lasting and set(selected) == self.members - absent
+    def reliable(self, names: Sequence[str], round: int, fewest: int) -> list[str]:
+        """Leave out those who are resting after missed uploads, unless they are needed."""
+        reliable = [name for name in names if self.resting_until.get(name, 0) <= round]
+        return reliable if len(reliable) >= fewest else list(names)
 
-    def after(self, uploaded: Collection[str], present: Collection[str]) -> "Membership":
-        """`present` are those who did all that they were asked in the round."""
-        absent = tuple(sorted(self.members.difference(present)))
-        return Membership(self.groups, absent, stalled=not self.complete(uploaded))
+    def after(self, round: int, uploaded: Collection[str], missed: Collection[str]) -> "Membership":
+        """Take in a round. A miss costs the others a wait, so a site that goes on missing rests."""
+        misses = {name: count for name, count in self.misses.items() if name not in uploaded}
+        misses |= {name: self.misses.get(name, 0) + 1 for name in missed}
+        resting_until = {name: self.resting_until.get(name, 0) for name in misses}
+        for name in missed:
+            if misses[name] >= 2:
+                resting_until[name] = round + min(_LONGEST_REST, 2 ** (misses[name] - 1))
+        return Membership(self.groups, misses, resting_until)

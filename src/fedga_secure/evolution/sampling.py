@@ -19,7 +19,6 @@ from fedga_secure.settings.run import MAX_GROUPS, Settings
 @dataclass(frozen=True)
 class Rota:
     resting: Groups = ()  # the standing groups that are not in the current round
-    absent: tuple[str, ...] = ()  # those of their members who missed their last turn
     turns: dict[str, int] = field(default_factory=dict)  # that each has had
     heard: dict[str, tuple[float, int]] = field(default_factory=dict)  # latest loss, and weight
 
@@ -84,10 +83,11 @@ def draw(
         groups += [unit] if unit in standing else []
         turns |= {name: turn[unit] + 1 for name in units[unit] if name not in too_few}
 
-    absent, at_work = {*rota.absent, *last.absent}, {name for group in groups for name in group}
     resting = tuple(group for group in standing if group not in groups)
-    rota = replace(rota, resting=resting, absent=tuple(sorted(absent - at_work)), turns=turns)
-    membership = Membership(tuple(groups), tuple(sorted(absent & at_work)), last.stalled)
+    rota, membership = (
+        replace(rota, resting=resting, turns=turns),
+        replace(last, groups=tuple(groups)),
+    )
     return rota, membership, sorted(asked)
 
 

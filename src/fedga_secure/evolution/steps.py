@@ -8,22 +8,24 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fedga_secure.aggregation import group_rule
 from fedga_secure.arrays import Floats
 from fedga_secure.errors import ConfigError, PrivacyError
-from fedga_secure.evolution import breeding, group_rule, grouping, sampling, watch, weighing
-from fedga_secure.evolution.bounding import Bound
+from fedga_secure.evolution import breeding, grouping, sampling, watch, weighing
 from fedga_secure.evolution.grouping import Groups, Membership
 from fedga_secure.evolution.guard import Guard, leading
+from fedga_secure.evolution.parents import Plan
 from fedga_secure.evolution.population import Group, Mutation, Pool, Population, Report
 from fedga_secure.evolution.sampling import Rota
 from fedga_secure.evolution.strategies import Strategy
-from fedga_secure.evolution.watch import Testimony, Watch
+from fedga_secure.evolution.watch import GroupAudit, Watch
 from fedga_secure.recipe import Blend, averaging, max_noise
 from fedga_secure.settings.run import MAX_GROUPS, Settings
 
 WARM_UP = 4  # rounds until momentum is at full strength
 ALL_DONE = "all rounds done"
 INCOMPLETE = "its group was incomplete"
+RESTING = "it missed its last uploads, and is asked again later"
 Reports = Mapping[str, Report]
 
 
@@ -44,6 +46,7 @@ class Memory:
     trained: int = 0  # rounds that bred children
     bred_in: int = 0  # the last of them
     membership: Membership = field(default_factory=Membership)  # of those who are asked
+    last_groups: Groups = ()  # as they were planned for the last round
     rota: Rota = field(default_factory=Rota)
     parents: tuple[tuple[float, ...], ...] = ((1.0,),)  # candidates x the sums that they came from
     momentum: float = 0.0  # of the last children
@@ -65,7 +68,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Assignment:
-    groups: Groups
+    plan: Plan
     left_out: dict[str, str]  # name -> reason
     regrouped: bool
     bound: float | None  # on the length of an update
@@ -129,70 +132,83 @@ def judge(rules: Rules, memory: Memory, reports: Reports) -> tuple[Memory, Verdi
     return replace(memory, rota=rota, guard=guard, voices=voices, lead=rules.strategy.lead), verdict
 
 
-def assign(rules: Rules, memory: Memory, round: int, reports: Reports) -> tuple[Memory, Assignment]:
+def assign(
+    rules: Rules, memory: Memory, round: int, reports: Reports, samples: Mapping[str, int]
+) -> tuple[Memory, Assignment]:
+    """Select who uploads, and in which groups. `samples` also has those who did not report."""
     settings, strategy, standing = rules.settings, rules.strategy, memory.membership
-    random = rules.random(round, 0)
-    selected = _select(rules, round, memory.watch.admitted(reports), random)
+    random, fewest = rules.random(round, 0), settings.min_group_size
+    chosen = _select(rules, round, memory.watch.admitted(reports), random)
+    selected = standing.reliable(chosen, round, settings.fewest)
     watched, searched = watch.search(memory.watch, selected, settings, random)
+
     most = sampling.group_count(len(selected), settings, strategy.max_groups)
+    gone = watched.excluded.keys() | (standing.members - samples.keys())
     if searched:
         groups = searched
     elif settings.groups:
         groups = standing.groups or tuple(tuple(sorted(group)) for group in settings.groups)
     elif strategy.random_groups:
         shuffled = [selected[i] for i in random.permutation(len(selected))]
-        groups = grouping.split(shuffled, settings.min_group_size, most)
-    elif not selected or standing.still_fits(reports, selected):
+        groups = grouping.split(shuffled, fewest, most)
+    elif not selected or standing.still_fits(selected, gone, fewest):
         groups = standing.groups
     else:
-        samples = {name: reports[name].samples for name in selected}
-        groups = weighing.groups_by_size(samples, settings, most)
-    membership = replace(standing, groups=groups)
-    complete = membership.complete(selected)[:MAX_GROUPS]
-    grouped = {name for group in complete for name in group}
-    reasons = dict.fromkeys(selected, watch.TRIED_WITHOUT if searched else INCOMPLETE)
+        groups = weighing.groups_by_size({n: samples[n] for n in selected}, settings, most)
+    plan = Plan.of(groups, set(selected), samples, settings)
+    plan = replace(plan, parents=plan.parents[:MAX_GROUPS])
+
+    planned = tuple(group for parent in plan.parents for group in parent)
+    grouped = {name for group in planned for name in group}
+    reasons = dict.fromkeys(chosen, RESTING)
+    reasons |= dict.fromkeys(selected, watch.TRIED_WITHOUT if searched else INCOMPLETE)
     reasons |= watched.excluded
     left_out = {n: reasons.get(n, strategy.reason) for n in reports if n not in grouped}
-    regrouped = bool(standing.groups or settings.per_round) and set(standing.groups) != set(groups)
+    before = standing.groups if settings.per_round else memory.last_groups
+    now = groups if settings.per_round else planned
+    is_cut_short = bool(settings.per_round) and grouped != {n for group in groups for n in group}
+    regrouped = bool(before or settings.per_round) and (set(before) != set(now) or is_cut_short)
+
     bound = None
     if strategy.watchful:
         watched, bound = watch.bound(watched, _voices(rules, memory, reports))
     flagged = watch.shortened({name: reports[name] for name in sorted(grouped)}, bound)
-    assignment = Assignment(complete, left_out, regrouped, bound, flagged)
-    return replace(memory, membership=membership, watch=watched), assignment
+    assignment = Assignment(plan, left_out, regrouped and not settings.groups, bound, flagged)
+    membership = replace(standing, groups=groups)
+    memory = replace(memory, membership=membership, watch=watched)
+    return replace(memory, last_groups=planned or memory.last_groups), assignment
+
+
+def attend(
+    memory: Memory, round: int, uploaded: Collection[str], missed: Collection[str]
+) -> Memory:
+    """Take in who made its upload, and who was asked for one in vain."""
+    return replace(memory, membership=memory.membership.after(round, uploaded, missed))
 
 
 def audit(
-    rules: Rules,
-    memory: Memory,
-    groups: Groups,
-    reports: Reports,
-    bound: Bound,
-    testimonies: Mapping[str, Testimony],
+    rules: Rules, memory: Memory, audits: Sequence[GroupAudit], reports: Reports
 ) -> tuple[Memory, dict[str, str]]:
     """Also gives the members of the groups that must sit the round out, with the reason."""
-    watched, failed = watch.audit(memory.watch, groups, reports, bound, testimonies, rules.settings)
+    watched, failed = watch.audit(memory.watch, audits, reports, rules.settings)
     return replace(memory, watch=watched), failed
 
 
-def attend(memory: Memory, uploaded: Collection[str], present: Collection[str]) -> Memory:
-    return replace(memory, membership=memory.membership.after(uploaded, present))
-
-
 def breed(
-    rules: Rules, memory: Memory, round: int, groups: Groups, reports: Reports, last: bool
+    rules: Rules, memory: Memory, round: int, sums: Sequence[Groups], reports: Reports, last: bool
 ) -> tuple[Memory, Brood]:
+    """Cross over and mutate. `sums` has, for each parent, the groups that were added into it."""
     strategy, number = rules.strategy, memory.trained + 1
-    weighed = [_weigh(rules.settings, names, reports) for names in groups]
+    weighed = [_weigh(rules.settings, groups, reports) for groups in sums]
     siblings = _wants_siblings(rules, memory, last)
     pool = Pool(round, tuple(weighed), rules.genes, siblings, rules.random(round, 1))
     parents = breeding.as_parents(strategy.cross(pool), pool)
     mutation = Mutation() if last else strategy.mutate(pool, len(parents))
 
-    is_crowded = any(reports[name].crowded for names in groups for name in names)
+    is_crowded = any(reports[name].crowded for group in weighed for name in group.weights)
     is_unsafe = is_crowded or (strategy.guarded and not memory.guard.trusts_momentum)
     momentum = 0.0 if last or is_unsafe else strategy.momentum * min(1, number / WARM_UP)
-    lineage = _lineage(memory, weighed, reports) if momentum else np.zeros((len(groups), 0))
+    lineage = _lineage(memory, weighed, reports) if momentum else np.zeros((len(weighed), 0))
     loudest = max_noise(rules.settings.max_weight)
     children = breeding.breed(pool, parents, lineage, momentum, mutation, loudest)
     rows = tuple(map(tuple, parents.mean(1).tolist()))
@@ -253,11 +269,14 @@ def _select(rules: Rules, round: int, reports: Reports, random: np.random.Genera
     return sorted(names)
 
 
-def _weigh(settings: Settings, names: Sequence[str], reports: Reports) -> Group:
-    samples = {name: reports[name].samples for name in names}
-    weights = group_rule.weights(samples, settings)
-    fitness = np.average([reports[name].fitness for name in names], weights=[*weights.values()])
-    return Group(weights, weighing.worth(names, samples, settings), float(fitness))
+def _weigh(settings: Settings, groups: Groups, reports: Reports) -> Group:
+    weights, worth = dict[str, int](), 0.0
+    for names in groups:
+        samples = {name: reports[name].samples for name in names}
+        weights |= group_rule.weights(samples, settings)
+        worth += weighing.worth(names, samples, settings)
+    fitness = np.average([reports[name].fitness for name in weights], weights=[*weights.values()])
+    return Group(weights, worth, float(fitness))
 
 
 def _lineage(memory: Memory, groups: Sequence[Group], reports: Reports) -> Floats:

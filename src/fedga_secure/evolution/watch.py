@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedga_secure.evolution import bounding, conduct, group_rule
+from fedga_secure.aggregation import group_rule
+from fedga_secure.evolution import bounding, conduct
 from fedga_secure.evolution.bounding import Bound
 from fedga_secure.evolution.conduct import Conduct
 from fedga_secure.evolution.grouping import Groups
@@ -27,11 +28,14 @@ TRIED_WITHOUT = "its group failed the audit, and is tried without it"
 CHEATED = "its uploads are not what it says they are"
 
 
-class Testimony(NamedTuple):
-    """A site's part in an audit, in units."""
+class GroupAudit(NamedTuple):
+    """What the sites said about one group's sum, in the bound's units."""
 
-    claim: int  # how far its update goes along its group's
-    lengths: tuple[int, ...]  # of each group's update
+    members: tuple[str, ...]
+    bound: Bound
+    claims: Mapping[str, int]  # how far each member's update goes along the group's
+    lengths: Sequence[int]  # of the group's update, from each auditor that answered
+    auditors: int  # how many were asked
 
 
 @dataclass(frozen=True)
@@ -97,18 +101,12 @@ def search(
 
 
 def audit(
-    watch: Watch,
-    groups: Groups,
-    reports: Mapping[str, Report],
-    limit: Bound,
-    testimonies: Mapping[str, Testimony],
-    settings: Settings,
+    watch: Watch, audits: Sequence[GroupAudit], reports: Mapping[str, Report], settings: Settings
 ) -> tuple[Watch, dict[str, str]]:
     """Also gives the members of the groups that must sit the round out, with the reason."""
-    claims = {name: testimony.claim for name, testimony in testimonies.items()}
-    asked, left_out = sum(map(len, groups)), dict[str, str]()
-    for index, group in enumerate(groups):
-        length = bounding.agreed([each.lengths[index] for each in testimonies.values()], asked)
+    left_out: dict[str, str] = {}
+    for group, limit, claims, lengths, auditors in audits:
+        length = bounding.agreed(lengths, auditors)
         if length is None:
             left_out |= dict.fromkeys(group, UNAUDITED)
             continue

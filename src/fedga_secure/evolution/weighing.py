@@ -6,8 +6,9 @@ equally weighted samples whose mean would be as precise.
 
 from collections.abc import Mapping, Sequence
 
+from fedga_secure.aggregation import group_rule
 from fedga_secure.errors import ConfigError, bullets
-from fedga_secure.evolution import group_rule, grouping
+from fedga_secure.evolution import grouping
 from fedga_secure.evolution.grouping import Groups
 from fedga_secure.settings.run import Settings
 

@@ -76,7 +76,7 @@ class Fleet:
         if isinstance(call, fleet_pb2.ActivateNodeRequest):
             result = await self._log_in(call, session, version)
         else:
-            result = await self._handle(call, session, version)
+            result = await self._handle(call, session)
         return Response(result.SerializeToString(), media_type=PROTOBUF_MEDIA_TYPE)
 
     async def _log_in(self, call: fleet_pb2.ActivateNodeRequest, session: str, version: int) -> Any:
@@ -88,7 +88,6 @@ class Fleet:
         if version != greeting.VERSION:
             seat.session, seat.excuse = None, greeting.version_mismatch(seat.name, version)
             log.warning(seat.excuse)
-            self._link.send(seat.name, greeting.VERSION_NOTICE, 0)
             return response
         if seat.logins and seat.session != session:
             log.info("%s has joined again, from a new process.", seat.name)
@@ -97,12 +96,12 @@ class Fleet:
         self._link.changed.set()
         return response
 
-    async def _handle(self, call: Any, session: str, version: int) -> Any:
+    async def _handle(self, call: Any, session: str) -> Any:
         link, leaving = self._link, isinstance(call, fleet_pb2.DeactivateNodeRequest)
         seat = self._seats[call.node_id if leaving else call.node.node_id]
         if seat.session == session:
             seat.heard_at = link.clock()
-        elif seat.session or version == greeting.VERSION:  # another version may fetch its notice
+        else:
             raise HTTPException(409)
         match call:
             case fleet_pb2.PullMessagesRequest():

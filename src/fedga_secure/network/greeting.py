@@ -1,17 +1,12 @@
 """What both sides add to Flower's calls: which process is calling, and its protocol version."""
 
-import struct
 from collections.abc import Mapping
 
 from fedga_secure.protocol.envelope import VERSION as VERSION
-from fedga_secure.protocol.envelope import Packet
 
 SESSION_HEADER = "fedga-session"
 VERSION_HEADER = "fedga-protocol"
 HEARTBEAT = 2.0  # seconds between a site's signs of life
-
-# How every message starts. Any release reads this much, and then names both versions in its log.
-VERSION_NOTICE = Packet(struct.pack("<4sHB", b"FGAP", VERSION, 0))
 
 
 def version_in(headers: Mapping[str, str]) -> int:

@@ -1,46 +1,65 @@
-"""`fedga.join`: one site's side of a federation."""
+"""`fedga.join` and `fedga.join_analysis`: one site's side of a federation."""
 
+import tempfile
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
 
+from fedga_secure.analyses.sums import Analysis
 from fedga_secure.config.file import Config
 from fedga_secure.crypto.packing import Packing
 from fedga_secure.crypto.wire import Form, model_size
-from fedga_secure.errors import ConfigError
+from fedga_secure.errors import ConfigError, FedGAError, StorageError
 from fedga_secure.genome.layout import Layout
-from fedga_secure.genome.model import frozen_digest, shared_genome
-from fedga_secure.genome.shelf import Shelf
+from fedga_secure.genome.model import shared_genome
 from fedga_secure.learning import models
 from fedga_secure.learning.objective import Loss, Metric
 from fedga_secure.learning.samples import Collate
-from fedga_secure.migrate import run_key as legacy
+from fedga_secure.migrate import stopped_run
+from fedga_secure.migrate.journal import open_journal
 from fedga_secure.network import party
-from fedga_secure.network.keeper import Keeper, SiteResult
 from fedga_secure.network.line import Line
-from fedga_secure.network.member import Member, SiteRound
 from fedga_secure.network.node import Dialer
-from fedga_secure.network.site_folder import SiteFolder
 from fedga_secure.parties.agreement import Agreement
 from fedga_secure.parties.folder import KeyFolder
 from fedga_secure.parties.roster import Roster
 from fedga_secure.parties.run_key import Vault
 from fedga_secure.protocol.messages import MAX_ATTACHMENTS
-from fedga_secure.protocol.site.journal import Journal
-from fedga_secure.protocol.site.participant import Participant
 from fedga_secure.protocol.site.workspace import Workspace
-from fedga_secure.runtime import advice
-from fedga_secure.runtime.config_job import from_config
+from fedga_secure.runtime import advice, resuming, site_data
+from fedga_secure.runtime.beginning import Beginning
 from fedga_secure.runtime.coordinator import log
-from fedga_secure.runtime.folder import fresh_path
+from fedga_secure.runtime.folder import SiteFolder, fresh_path
 from fedga_secure.runtime.job import Job, from_datasets
+from fedga_secure.runtime.site import Site, SiteRound
+from fedga_secure.runtime.site_data import OwnAnalysis
+from fedga_secure.runtime.site_output import SiteOutput, SiteResult
+
+T = TypeVar("T")
 
 _TALLIES_LIMIT = 256 << 20  # bytes of statistics: far above the widest table's
+
+
+class _Member:
+    """A site's identity in one federation, with its run keys and its journal."""
+
+    def __init__(
+        self, config: Config, name: str | None, keys: str | Path, passphrase: str | None
+    ) -> None:
+        self.keys, self.address = KeyFolder(Path(keys)), party.address_in(config)
+        roster = config.roster.participants.values()
+        self.name = name or party.own_name(self.keys, config, roster, "a participant")
+        self.identity = self.keys.load(self.name, party.passphrase_or_variable(passphrase))
+        self.token = self.identity.passphrase_for("run keys")
+        self.vault = Vault(self.keys, self.name, self.token)
+        self.journal = open_journal(self.keys.file(self.name, "journal"), self.name)
+        self.journal.check_writable()
+        trusted = config.network.certificate and config.locate(config.network.certificate)
+        self.dialer = Dialer(self.address, trusted, self.identity)
 
 
 def join(
@@ -53,6 +72,7 @@ def join(
     loss: Loss | None = None,
     metric: Metric | None = None,
     collate_fn: Collate | None = None,
+    analysis: Callable[..., Analysis[Any]] | None = None,
     device: str | torch.device | None = None,
     on_round: Callable[[SiteRound], object] | None = None,
     on_ready: Callable[[Job], object] | None = None,
@@ -66,73 +86,123 @@ def join(
     pool_again: bool = False,
     **settings: Any,
 ) -> SiteResult:
-    """Train a copy of `model` on this site's `data`, a dataset or a `Learner`, with the others.
+    """Train a copy of `model` on this site's `data`, with the others. See docs/deployment.md.
 
-    Without a model, the config describes it, and `data` is the path of the site's file. `settings`
-    are those of `fedga.train`, and every party must give the same. See docs/deployment.md.
+    Args:
+        config: The agreed TOML file, with the roster and the address.
+        model: Any module, built the same way at every site. Left out, the config describes it.
+        data: A dataset or a `Learner`; or, without a model, the path of the site's file.
+        validation, test, loss, metric, collate_fn, analysis, device: As for `fedga.train`.
+        on_round: Called with what the site reports in each round.
+        on_ready: Called with the job, once the data is read and before the server is dialled.
+        name: Which identity, if the key folder has several in the roster.
+        out: A folder for the model and the report. Left out, a new one under `runs/`.
+        keys: The folder with the site's identity and journal.
+        passphrase: The identity's. Left out, FEDGA_PASSPHRASE.
+        wait: Seconds to keep trying to reach the server.
+        start_from: This site's folder of an earlier run, whose model the run begins with.
+        resume: Extend the run in `out`, or go on with one that an earlier release began.
+        pool_again: Join although an earlier study had nearly the same people and partners.
+        settings: Those of `fedga.train`. Every party must give the same.
+
+    Returns:
+        A `SiteResult`. If the run cannot go on, the `FedGAError` has the best so far as `result`.
+
+    Example:
+        >>> result = fedga.join("federation.toml", model, dataset, rounds=10)
     """
-    config, own = party.agreed(config, settings), KeyFolder(Path(keys))
-    address, roster = party.address_in(config), config.roster.participants
-    name = name or party.own_name(own, config, roster.values(), "a participant")
+    config = party.agreed(config, settings)
+    member = _Member(config, name, keys, passphrase)
+    name = member.name
     given = {"test": test, "loss": loss, "metric": metric, "collate_fn": collate_fn}
     given["validation"] = None if validation is None else {name: validation}
     if model is None:
-        config = _with_own_file(config, name, data, given)
+        config = _with_own_file(config, name, data, given | {"analysis": analysis})
     elif data is None:
         raise ConfigError("join needs this site's data: a dataset or a Learner")
-    folder = SiteFolder(Path(out or fresh_path(f"{name}-")), config if resume else None)
-    extends = folder.earlier.run if folder.earlier else None
-    agreement = Agreement(config, Roster.from_section(config.roster), extends)
-    identity = own.load(name, party.passphrase_or_variable(passphrase))
-    trusted = config.network.certificate and config.locate(config.network.certificate)
-    dialer, token = Dialer(address, trusted, identity), identity.passphrase_for("run keys")
 
-    with own.in_use(name):
-        old = legacy.find(own, name, token) if resume and not extends else None
-        earlier = folder.earlier.folder if folder.earlier else start_from
-        job = _job(config, name, model, data, given, Path(earlier) if earlier else None, old)
-        working, layout = _prepared(job, config, device)
-        log.info("Joining %s as %s", address, name)
+    folder = SiteFolder(Path(out or fresh_path(f"{name}-")))
+    beginning = _beginning(member, folder, config, resume, start_from)
+    extends = beginning.extension.run if beginning.extension else None
+    agreement = Agreement(config, Roster.from_section(config.roster), extends)
+
+    with member.keys.in_use(name, member.address):
+        if model is None:
+            job = beginning.job_of(config, name)
+        else:
+            job = from_datasets(partial(models.clone, model), config, {name: data}, **given)
+            job = job.starting_from(beginning.earlier)
+        device = device or config.device
+        working, layout = _checked(job, config, device)
+        log.info("Joining %s as %s", member.address, name)
         if on_ready:
             on_ready(job)
 
         with folder.claim():
-            vault, journal = Vault(own, name, token), Journal(own.file(name, "journal"))
-            workspace = Workspace(
-                working,
-                job.build,
-                vault,
-                folder.spool,
-                Shelf(folder.spool),
-                job.start,
-                old_key=old.key if old else None,
-                pool_again=pool_again,
-                durable=own.path,
-                frozen=frozen_digest(working),
-            )
+            journal = member.journal
             job = job.protected(config, working, journal, local=False)
             if job.protection and not journal.has_open_run:
                 job.protection.check_budgets()
-            participant = Participant(
-                identity,
-                agreement,
-                job.learner(name),
-                workspace,
-                journal,
-                partial(getattr(job, "evaluation", lambda *_: None), name),
+            own = beginning.models(job, working, device, folder.spool, member.keys.path)
+            inherit = beginning.inherit(job, config)
+            workspace = Workspace(own, member.vault, folder.spool, journal, inherit, pool_again)
+            own_analysis = OwnAnalysis(analysis, {name: data}, config) if analysis else None
+            brought = site_data.of_job(job, name, config, own_analysis, has_journal=True)
+            output = SiteOutput(folder, name, config, agreement, job, own, journal)
+            site = Site(member.identity, agreement, brought, workspace, journal, output, on_round)
+
+            _take_part(
+                Line(member.dialer, site, folder.spool, _limit(agreement, layout), wait),
+                site,
+                output,
             )
-            keeper = Keeper(folder, name, config, agreement, job, working, journal)
-            member = Member(participant, keeper, wait, on_round)
-            result = member.take_part(Line(dialer, member, folder.spool, _limit(agreement, layout)))
-            if member.run and member.is_closed():
-                # This site may have missed the closing of the run that was extended.
-                for run in filter(None, [member.run, extends]):
-                    vault.forget(run)
-                    participant.personal.forget(run)
-                if old:
-                    old.path.unlink()
+            result = output.result(site.delivered.results if analysis and site.delivered else None)
+            if site.run and site.is_closed:
+                _forget(member, site, beginning, site.run)
                 folder.close()
-    return result
+            return result
+
+
+def join_analysis(
+    config: party.ConfigSource,
+    analysis: Callable[[Any], Analysis[T]],
+    data: Any,
+    *,
+    name: str | None = None,
+    keys: str | Path = "keys",
+    passphrase: str | None = None,
+    wait: float = 600,
+    pool_again: bool = False,
+    **settings: Any,
+) -> T:
+    """Add this site's `data` to a statistic of your own, with no model. See docs/analyses.md.
+
+    Args:
+        config: The agreed TOML file. The coordinator runs `fedga serve` with the same.
+        analysis: A generator function, as for `fedga.analyse`. Every site gives the same.
+        data: What it is called with: anything whose `len` is the site's number of people.
+        name, keys, passphrase, wait, pool_again, settings: As for `fedga.join`.
+
+    Returns:
+        What the analysis returns at this site.
+
+    Example:
+        >>> fedga.join_analysis("federation.toml", mean, ages)
+    """
+    config = party.agreed(config, settings)
+    member = _Member(config, name, keys, passphrase)
+    agreement = Agreement(config, Roster.from_section(config.roster))
+    brought = site_data.of_analysis(OwnAnalysis(analysis, {member.name: data}, config), member.name)
+    with member.keys.in_use(member.name, member.address), tempfile.TemporaryDirectory() as scratch:
+        workspace = Workspace(None, member.vault, Path(scratch), pool_again=pool_again)
+        site = Site(member.identity, agreement, brought, workspace, member.journal)
+        Line(member.dialer, site, Path(scratch), _TALLIES_LIMIT, wait).attend()
+        if site.fatal:
+            raise site.fatal
+        assert site.run
+        result: T = site.participant.prepared(site.run)
+        member.vault.forget(site.run)
+        return result
 
 
 def _with_own_file(config: Config, name: str, data: Any, given: dict[str, Any]) -> Config:
@@ -143,38 +213,70 @@ def _with_own_file(config: Config, name: str, data: Any, given: dict[str, Any]) 
     return config.at_site(name, Path(data) if data else None)
 
 
-def _job(
-    config: Config,
-    name: str,
-    model: nn.Module | None,
-    data: Any,
-    given: dict[str, Any],
-    earlier: Path | None,
-    old: legacy.OldSecrets | None,
-) -> Job:
-    if model is None:
-        sums = old.pooled if old else None
-        job = from_config(config, name, start_from=earlier, version_1_sums=sums)
-    else:
-        job = from_datasets(partial(models.clone, model), config, {name: data}, **given)
-        job = job.starting_from(earlier)
-    # Sites compare `start`, or the run would begin from whatever its dealer has.
-    return replace(job, start="an earlier model") if earlier and not job.start else job
+def _beginning(
+    member: _Member, folder: SiteFolder, config: Config, resume: bool, start_from: str | Path | None
+) -> Beginning:
+    extension, stopped = resuming.at_site(folder, config, resume), None
+    is_new_extension = extension and not folder.receipt and not member.journal.has_open_run
+    if resume and not is_new_extension:
+        stopped = stopped_run.find(member.keys, member.name, member.token)
+    if stopped and extension and stopped.run == extension.run:
+        stopped = None  # it had finished, and only its closing was missed
+    if stopped:
+        folder.take_over(stopped.run)
+    folder.check_nothing_is_lost()
+    return Beginning(Path(start_from) if start_from else None, extension, stopped)
 
 
-def _prepared(
+def _checked(
     job: Job, config: Config, device: str | torch.device | None
 ) -> tuple[nn.Module, Layout]:
     """The model to train, once all that can be checked before round 1 has been."""
     model = job.build()
     genome = shared_genome(model, config.training.local)
     genome.check(config.max_weight)
-    job.rehearse(model := models.to_device(model, device or config.device), saving=True)
+    model = models.to_device(model, device)
+    job.check(model, saving=True)
     for note in job.notes:
         log.info(note)
     for warning in advice.warnings(config, genome.layout):
         log.warning(warning)
     return model, genome.layout
+
+
+def _take_part(line: Line, site: Site, output: SiteOutput) -> None:
+    """If the run cannot go on, the error's `result` and the folder have its best model."""
+    try:
+        line.attend()
+        if site.fatal:
+            raise site.fatal
+    except FedGAError as error:
+        if site.delivered and site.delivered.finished:
+            log.warning("The server left before it closed the run. If it asks, join again.")
+            return
+        if site.bug:
+            raise site.broken() from site.bug
+        last = site.participant.salvage()
+        if not isinstance(error, StorageError) and site.has_trained and last and last.bred_in:
+            output.store(last)
+        elif not site.delivered:
+            raise
+        error.result = output.result()
+        error.args = (f"{error}\nThe best model so far is in {output.folder.path}.",)
+        raise
+    if not site.is_closed:
+        log.warning(
+            "To get the joint results, join again with the same --out when the server asks."
+        )
+
+
+def _forget(member: _Member, site: Site, beginning: Beginning, run: str) -> None:
+    """The site may also have missed the closing of the run that this one extends."""
+    for each in [run, beginning.extension.run] if beginning.extension else [run]:
+        member.vault.forget(each)
+        site.participant.worker.local.forget(each)
+    if beginning.stopped:
+        beginning.stopped.forget(member.keys.path, [member.name])
 
 
 def _limit(agreement: Agreement, layout: Layout) -> int:

@@ -102,13 +102,6 @@ class Node:
             with suppress(Exception):  # the main thread finds out by itself
                 self._client.SendNodeHeartbeat(request)
 
-    def state_version(self) -> None:
-        """A version 1 server learns of a mismatch only from a reply."""
-        for _ in range(20):
-            if request := self.next_request():
-                self.reply(request, greeting.VERSION_NOTICE)
-                return
-
 
 class Dialer:
     """One process's way to the server. Its logins share a session, and so a seat."""
@@ -161,8 +154,6 @@ class Dialer:
                 node_id = client.ActivateNode(activation).node_id
                 node = Node(client, node_id)
                 if (version := self._server_version) != greeting.VERSION:
-                    if version == 1:
-                        node.state_version()
                     raise NetworkError(greeting.version_mismatch(route(self.address), version))
                 threading.Thread(target=node.keep_alive, args=(stop,), daemon=True).start()
                 yield node

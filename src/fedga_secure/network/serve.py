@@ -1,12 +1,10 @@
 """`fedga.serve`: the coordinator's side of a federation."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fedga_secure.errors import ConfigError
 from fedga_secure.evolution.population import Crossover, Mutate, Selection
 from fedga_secure.evolution.strategies import strategy_for
 from fedga_secure.network import party
@@ -19,17 +17,22 @@ from fedga_secure.parties.folder import KeyFolder
 from fedga_secure.parties.roster import Roster
 from fedga_secure.parties.tls import server_context
 from fedga_secure.protocol.records import RoundRecord
-from fedga_secure.protocol.server.run import Server
 from fedga_secure.report.summary import Summary
 from fedga_secure.report.tensorboard import tracking
-from fedga_secure.runtime import advice, extension
-from fedga_secure.runtime.coordinator import coordinate, log, summarise
+from fedga_secure.runtime import advice, resuming
+from fedga_secure.runtime.coordinator import Coordinator, log
 from fedga_secure.runtime.folder import RunFolder, fresh_path
 
 
 @dataclass(frozen=True)
 class ServerResult:
-    """A server never has a readable model."""
+    """What `fedga.serve` returns. A server never has a readable model, or any sum.
+
+    Attributes:
+        history: A record for each round.
+        summary: Exclusions, bytes, why the run stopped, and notes on what is left to do.
+        folder: Where the report was written.
+    """
 
     history: list[RoundRecord] = field(repr=False)
     summary: Summary
@@ -54,57 +57,61 @@ def serve(
     tls_key: str | Path | None = None,
     **settings: Any,
 ) -> ServerResult:
-    """Coordinate the federation in `config`, a TOML file with the roster and the address.
+    """Coordinate a federation, whether its sites train or only analyse. See docs/deployment.md.
 
-    `settings` are those of `fedga.train`, such as `rounds` and `training`. They replace the file's,
-    and every party must give the same. See docs/deployment.md.
+    Args:
+        config: The agreed TOML file, with the roster and the address.
+        selection, crossover, mutation: Your own operators, as for `fedga.train`.
+        on_round: Called with each round's `RoundRecord`.
+        on_wait: Called with what the server is waiting for, and from which sites.
+        tensorboard: A folder for each round's figures.
+        out: A folder for the report and the checkpoint. Left out, a new one under `runs/`.
+        resume: Go on with the run in `out`; or extend it, if it is finished and `rounds` is larger.
+        keys: The folder with the server's identity, certificate and TLS key.
+        passphrase: The identity's. Left out, FEDGA_PASSPHRASE.
+        listen: The `host:port` to bind, if it is not the agreed address.
+        certificate, tls_key: Your own TLS certificate chain and its key.
+        settings: Those of `fedga.train`, such as `rounds` and `training`. They replace the
+            file's, and every party must give the same.
+
+    Example:
+        >>> fedga.serve("federation.toml", rounds=10, out="runs/hub")
     """
-    start, config = time.perf_counter(), party.agreed(config, settings)
-    if resume and out is None:
-        raise ConfigError("resume needs the run's folder as out")
+    config = party.agreed(config, settings)
+    resuming.check_resumable(out, resume)
     endpoint = Endpoint.choose(party.address_in(config), listen)
     strategy = strategy_for(config, selection=selection, crossover=crossover, mutation=mutation)
-    folder, own = RunFolder(Path(out or fresh_path("server-"))), KeyFolder(Path(keys))
-    earlier = extension.of_run(folder, config) if resume else None
-    roster = Roster.from_section(config.roster)
-    agreement = Agreement(config, roster, earlier.run if earlier else None)
+    folder = RunFolder(Path(out or fresh_path("server-")))
+    extension = resuming.at_coordinator(folder, config, resume)
+    agreement = Agreement(
+        config, Roster.from_section(config.roster), extension.run if extension else None
+    )
+
+    own, secret = KeyFolder(Path(keys)), party.passphrase_or_variable(passphrase)
     name = party.own_name(own, config, [config.roster.server], "the server")
-    identity = own.load(name, secret := party.passphrase_or_variable(passphrase))
-    pair = Path(certificate or own.certificate), Path(tls_key or own.tls_key(name))
-    tls = server_context(*pair, secret)
-    notes = advice.notes(config, len(config.roster.participants))
-    notes += [earlier.note] if earlier else []
+    identity = own.load(name, secret)
+    tls_files = Path(certificate or own.certificate), Path(tls_key or own.tls_key(name))
+    tls = server_context(*tls_files, secret)
 
     with (
-        folder.open(resume, extending=bool(earlier)) as stored,
-        tracking(tensorboard, on_round) as on_round,
+        Coordinator.in_folder(folder, extension, identity, agreement, strategy) as coordinator,
+        tracking(tensorboard, on_round) as each_round,
     ):
-        state = stored or (earlier.state(config) if earlier else None)
-        server = Server(identity, agreement, state, strategy, folder.spool)
         link = Link(agreement.roster, folder.spool)
-
-        def save(record: RoundRecord | None) -> None:
-            folder.save(server.state, record)
-            if record and on_round:
-                on_round(record)
-
         with listening(Fleet(link), endpoint, tls):
             log.info("Serving on %s; output in %s", endpoint, folder.path)
-            if server.state.progress.old_run:
-                log.info("Release 0.1 began this run, so each site must join with --resume.")
-            if earlier:
+            if coordinator.progress.inherited:
+                log.info("An earlier release began this run, so each site must join with --resume.")
+            if extension:
                 log.info("Each site must join with --resume, and its earlier folder as --out.")
             for warning in advice.warnings(config):
                 log.warning(warning)
-            coordinate(server, FlowerTransport(link, config.deadline, on_wait), save)
-        history, missing = folder.history(), server.state.progress.undelivered
-        summary = summarise(server, history, time.perf_counter() - start)
-        summary.notes = notes
-        if missing:
-            summary.notes.append(
-                f"Not yet delivered to {', '.join(missing)}; serve with --resume once they return."
-            )
-        folder.publish(server, summary, history)
-        if not missing:
-            folder.finish()
-    return ServerResult(history, summary, folder.path)
+            coordinator.run(FlowerTransport(link, config.deadline, on_wait), each_round)
+
+        summary = coordinator.summary(networked=True)
+        if coordinator.progress.has_model:
+            summary.notes += advice.notes(config, len(config.roster.participants))
+        summary.notes += [extension.note] if extension else []
+        summary.notes += coordinator.unfinished_business()
+        coordinator.publish(summary)
+    return ServerResult(coordinator.history, summary, folder.path)

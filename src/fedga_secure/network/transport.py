@@ -1,5 +1,6 @@
 """The server's exchanges, as Flower messages to the roster's nodes."""
 
+import math
 from collections.abc import Callable, Iterator
 
 from fedga_secure.errors import RefusedError
@@ -9,19 +10,32 @@ from fedga_secure.protocol.envelope import Packet
 from fedga_secure.protocol.exchanges import Wait
 from fedga_secure.protocol.server.inbox import Inbox
 from fedga_secure.runtime.coordinator import log
+from fedga_secure.storage import Blob
 
 DEFAULT_DEADLINE = 3600.0
 _RECONNECTING = 30.0  # seconds that sites get to come back after the server starts, and at the end
-_MISFITS: set[m.Problem] = {"settings", "architecture", "start", "data", "founders", "run"}
+_RESTARTING = 600.0  # and for one that the joint results need
+_MISFITS: set[m.Problem] = {
+    "settings",
+    "architecture",
+    "start",
+    "initial",
+    "data",
+    "partners",
+    "run",
+}
 
 
 class FlowerTransport:
+    """Waits for each site as the inbox says, and until the deadline at most."""
+
     def __init__(
         self, link: Link, deadline: float | None, on_wait: Callable[[str, list[str]], object] | None
     ) -> None:
         self._link, self._deadline, self._on_wait = link, deadline or DEFAULT_DEADLINE, on_wait
 
     def exchange(self, inbox: Inbox) -> Iterator[tuple[str, Packet]]:
+        """Deliver the inbox's questions, and yield replies by sender until the deadline."""
         seats, sent = self._link.seats, dict[str, Delivery]()
         try:
             yield from self._replies(inbox, sent)
@@ -30,8 +44,14 @@ class FlowerTransport:
                 self._link.withdraw(name)
         inbox.restarted |= {n for n in sent if seats[n].session not in (None, sent[n].first_asked)}
         for name in inbox.asked.keys() - inbox.received.keys():
+            if not seats[name].online:
+                inbox.offline.add(name)
             if excuse := seats[name].excuse:
                 inbox.refused[name] = excuse
+
+    def blobs(self) -> list[Blob]:
+        """Return none, since each site has a spool of its own."""
+        return []
 
     def _replies(self, inbox: Inbox, sent: dict[str, Delivery]) -> Iterator[tuple[str, Packet]]:
         link = self._link
@@ -53,7 +73,7 @@ class FlowerTransport:
                     raise delivery.failure
                 elif name in online and not self._is_current(name, delivery):
                     packet = inbox.asked[name].packet
-                    sent[name] = link.send(name, packet, inbox.payload_limit(name), delivery)
+                    sent[name] = link.send(name, packet, inbox.payload_limit, delivery)
             awaited = [
                 n for n in waiting if n in online or self._is_needed(n, inbox.wait(n), elapsed)
             ]
@@ -76,6 +96,11 @@ class FlowerTransport:
 
     def _is_needed(self, name: str, wait: Wait, elapsed: float) -> bool:
         """Whether to wait for a site that is offline. Mostly it holds nobody up."""
-        if wait is Wait.ALWAYS or (wait is Wait.BRIEFLY and elapsed < _RECONNECTING):
+        patience = {
+            Wait.ALWAYS: math.inf,
+            Wait.FOR_RESTART: _RESTARTING,
+            Wait.BRIEFLY: _RECONNECTING,
+        }
+        if elapsed < patience.get(wait, 0):
             return True
         return not self._link.seats[name].logins and self._link.clock() < _RECONNECTING

@@ -8,15 +8,38 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from pydantic import Field
+
+from fedga_secure.crypto.server_key import Digest
 from fedga_secure.errors import ConfigError, bullets
+from fedga_secure.genome.layout import MAX_VALUES, Layout
 from fedga_secure.parties.roster import Roster
+from fedga_secure.records import Record
 from fedga_secure.settings.run import MAX_GROUPS, MAX_PARTICIPANTS, Settings
 
 EXTENDS = "the finished run in --out that --resume extends"  # as a mismatch shows it
 
 
+class Shape(Record):
+    """What all sites must have in common, and the server cannot know beforehand."""
+
+    digest: Digest  # of the names and shapes of the model's tensors
+    weights: int = Field(ge=0, lt=MAX_VALUES // 2)
+    statistics: int = Field(ge=0, lt=MAX_VALUES // 2)
+    start: str = Field("", max_length=64)  # names the earlier run that it begins from, if any
+    frozen: str = Field("", max_length=64)  # tells frozen tensors apart, since they never travel
+    analysis: str = Field("", max_length=200)  # the name of the user's own, if there is one
+
+    @property
+    def layout(self) -> Layout:
+        """The model's layout. It has no values in a run that only analyses."""
+        return Layout(self.digest, self.weights, self.statistics)
+
+
 @dataclass(frozen=True)
 class Agreement:
+    """The settings and the roster. Making one refuses what could not be run."""
+
     settings: Settings
     roster: Roster
     extends: str | None = None  # the finished run that this one goes on from
@@ -74,6 +97,11 @@ class Agreement:
     @cached_property
     def digest(self) -> str:
         return _digest(self.terms)
+
+    @cached_property
+    def settings_digest(self) -> str:
+        """Names the settings alone, whoever takes part."""
+        return _digest(self.settings.terms())
 
     @property
     def capacity(self) -> int:

@@ -1,6 +1,7 @@
 """The key folder: identities and the server's TLS key on disk."""
 
 import datetime
+import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -84,14 +85,16 @@ class KeyFolder:
             self.file(name, "tls").unlink(missing_ok=True)  # a copy of the key that was moved away
 
     @contextmanager
-    def in_use(self, name: str) -> Iterator[None]:
-        """One process at a time acts as an identity, or its journal would not know all it did."""
+    def in_use(self, name: str, address: str) -> Iterator[None]:
+        """Let one process at a time act as an identity towards one server."""
+        server = hashlib.sha256(address.encode()).hexdigest()[:16]
         with writing(self.path):
             try:
-                lock = FileLock(self.file(name, "lock")).acquire(timeout=0)
+                lock = FileLock(self.file(name, f"{server}.lock")).acquire(timeout=0)
             except Timeout:
                 raise KeyFileError(
-                    f"another `join` as {name} is running on this machine; stop it first"
+                    f"another `join` as {name} to {address} is running on this machine; "
+                    "stop it first"
                 ) from None
         with lock:
             yield

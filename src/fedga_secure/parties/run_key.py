@@ -1,6 +1,7 @@
 """Handing a run's key to the other participants, and keeping it until the run ends."""
 
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -9,6 +10,7 @@ from cryptography.hazmat.primitives import hpke
 from cryptography.hazmat.primitives.asymmetric import mlkem, x25519
 from pydantic import Field
 
+from fedga_secure.crypto import streams
 from fedga_secure.crypto.lockbox import read_secret, write_secret
 from fedga_secure.crypto.secret_key import Key, KeyMaterial
 from fedga_secure.errors import RefusedError
@@ -19,30 +21,68 @@ _SUITE = hpke.Suite(hpke.KEM.MLKEM768_X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AE
 
 
 def _context(run: str, recipient: str) -> bytes:
-    return f"fedga run key 2\n{run}\n{recipient}".encode()
+    return f"fedga run key 3\n{run}\n{recipient}".encode()
+
+
+Stages = tuple[tuple[int, ...], ...]  # an analysis's sums so far
 
 
 @dataclass(frozen=True)
 class RunSecrets:
+    """What the sites of a run know and its server does not. One site can deal it to another."""
+
     key: Key
     capacity: int  # the largest group, which fixes how buffers are cut into digits
-    pooled: tuple[tuple[int, ...], ...] = ()  # statistics summed over the founders, by stage
+    pooled: Stages = ()  # the statistics from before training
+    evaluation: Stages = ()
+    evaluated: str | None = None  # the digest of the model that `evaluation` is of
+
+    @cached_property
+    def pooled_digest(self) -> bytes:
+        """Names the statistics, which every later sum is bound to."""
+        return digest_of_stages(self.pooled)
+
+    @property
+    def stages(self) -> int:
+        """How many sums it holds."""
+        return len(self.pooled) + len(self.evaluation)
 
     def to_bytes(self) -> bytes:
-        stored = _Stored(key=self.key.material, capacity=self.capacity, pooled=self.pooled)
+        """Serialise it, to be locked or sealed."""
+        stored = _Stored(
+            key=self.key.material,
+            capacity=self.capacity,
+            pooled=self.pooled,
+            evaluation=self.evaluation,
+            evaluated=self.evaluated,
+        )
         return stored.model_dump_json().encode()
 
     @classmethod
     def from_bytes(cls, data: bytes, what: str) -> "RunSecrets":
+        """Read what `to_bytes` gave. `what` names it in an error."""
         stored = parse(_Stored, data, what)
-        return cls(Key(stored.key), stored.capacity, stored.pooled)
+        key = Key(stored.key)
+        return cls(key, stored.capacity, stored.pooled, stored.evaluation, stored.evaluated)
+
+
+def digest_of_stages(stages: Stages) -> bytes:
+    """Return a digest of an analysis's sums."""
+    return streams.digest(*map(_digest_of_stage, stages))
+
+
+@lru_cache(maxsize=64)  # a local run's sites all have the same
+def _digest_of_stage(sums: tuple[int, ...]) -> bytes:
+    return streams.digest(repr(sums))
 
 
 class _Stored(Record):
-    version: Literal[2] = 2
+    version: Literal[3] = 3
     key: KeyMaterial
     capacity: int = Field(ge=1, le=4096)
-    pooled: tuple[tuple[int, ...], ...]
+    pooled: Stages
+    evaluation: Stages
+    evaluated: str | None
 
 
 class Mailbox:
@@ -94,7 +134,7 @@ class Vault:
 
     def put(self, run: str, secrets: RunSecrets) -> None:
         held = self._runs.get(run)
-        if held and held.key.info == secrets.key.info and len(held.pooled) >= len(secrets.pooled):
+        if held and held.key.info == secrets.key.info and held.stages >= secrets.stages:
             return
         if self._folder and (path := self._path(run)):
             self._folder.prepare()

@@ -1,1 +1,1 @@
-"""Server and Participant: state machines that exchange signed bytes."""
+"""The two sides of a run, `server/` and `site/`. They trade signed bytes by any transport."""

@@ -4,7 +4,7 @@ import hashlib
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Self
 
 from pydantic import Field
@@ -19,9 +19,9 @@ from fedga_secure.storage import Blob
 
 MAX_HEAD = 16 << 20
 _MAGIC = b"FGAP"
-VERSION = 2
+VERSION = 3
 _PREFIX = struct.Struct("<4sHB")  # magic, version, length of the signature
-_SIGNED_PREFIX = b"fedga message 2\n"
+_SIGNED_PREFIX = b"fedga message 3\n"
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,13 @@ class Packet:
 
     @property
     def size(self) -> int:
+        """Its bytes on the wire."""
         return len(self.head) + sum(blob.size for blob in self.blobs)
 
 
 class Envelope(Record):
+    """A message, with all that ties it to one moment of one run."""
+
     run: Digest
     round: int = Field(ge=0, le=10**6)
     exchange: int = Field(ge=0, lt=2**63)  # rises with each request; a reply repeats it
@@ -45,18 +48,42 @@ class Envelope(Record):
     attachments: tuple[tuple[int, str], ...] = Field((), max_length=MAX_ATTACHMENTS)
     body: Body
 
+    @cached_property
+    def digest(self) -> bytes:
+        """Names what is asked, attachments included. Asking it again does not change this."""
+        return hashlib.sha256(self.model_dump_json(exclude={"exchange"}).encode()).digest()
+
     def answer(self, body: Body, agreement: Agreement) -> Self:
-        return self.model_copy(update={"body": body, "agreement": agreement.digest})
+        """Return the envelope of a reply to this request."""
+        return type(self)(
+            run=self.run,
+            round=self.round,
+            exchange=self.exchange,
+            agreement=agreement.digest,
+            body=body,
+        )
+
+    def addressed(self, identity: Identity, blobs: Sequence[Blob]) -> Self:
+        """Return the envelope as it is signed: with its sender, and its attachments' digests."""
+        return type(self)(
+            run=self.run,
+            round=self.round,
+            exchange=self.exchange,
+            agreement=self.agreement,
+            sender=identity.name,
+            attachments=tuple((blob.size, blob.digest) for blob in blobs),
+            body=self.body,
+        )
 
     def sign(self, identity: Identity, blobs: Sequence[Blob] = ()) -> Packet:
-        attachments = tuple((blob.size, blob.digest) for blob in blobs)
-        whole = self.model_copy(update={"sender": identity.name, "attachments": attachments})
-        content = whole.model_dump_json().encode()
+        """Return the packet that carries this message and these attachments."""
+        content = self.addressed(identity, blobs).model_dump_json().encode()
         signature = identity.sign(_SIGNED_PREFIX + content)
         head = _PREFIX.pack(_MAGIC, VERSION, len(signature)) + signature + content
         return Packet(head, tuple(blobs))
 
     def check_attachments(self, blobs: Sequence[Blob]) -> None:
+        """Refuse other attachments than those that were signed."""
         if len(blobs) != len(self.attachments):
             raise RefusedError("the message has other attachments than were signed")
         for blob, (size, digest) in zip(blobs, self.attachments, strict=True):
@@ -65,11 +92,6 @@ class Envelope(Record):
                 raise RefusedError(f"the payload is {problem}: {blob.size} bytes, not {size}")
             if blob.digest != digest:
                 raise RefusedError("the payload was altered after it was signed")
-
-
-def digest_of(head: bytes) -> bytes:
-    """Of all that was signed, and so of the attachments too."""
-    return hashlib.sha256(_split(head)[1]).digest()
 
 
 @lru_cache(maxsize=4)  # a local run's sites all get the same one

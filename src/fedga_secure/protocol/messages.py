@@ -1,41 +1,55 @@
-"""What is said in a run. `exchanges.py` pairs each request with its replies."""
+"""What is said in a run. `exchanges.py` pairs each request with its replies.
 
+The messages of the masked sum itself are in `aggregation/messages.py`.
+"""
+
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from fedga_secure.crypto.server_key import Digest, KeyInfo
-from fedga_secure.genome.layout import MAX_VALUES, Layout
-from fedga_secure.learning.learner import MAX_METRICS
-from fedga_secure.protocol.pedigree import (
-    MAX_CHILDREN,
+from fedga_secure.aggregation.messages import (
     Bytes32,
-    Family,
-    GroupSum,
-    Length,
-    Member,
+    Collect,
+    Label,
+    Offer,
+    Offered,
+    Retry,
+    Reveal,
+    Revealed,
     Samples,
-    TallyShape,
+    Upload,
 )
-from fedga_secure.protocol.tallies import MAX_EVALUATION_STAGES, MAX_STAGES
+from fedga_secure.analyses.tallies import MAX_NUMBERS, MAX_STAGES
+from fedga_secure.crypto.server_key import KeyInfo
+from fedga_secure.learning.learner import MAX_METRICS
+from fedga_secure.parties.agreement import Shape
+from fedga_secure.protocol.pedigree import MAX_CHILDREN, Family
 from fedga_secure.records import Record
-from fedga_secure.settings.run import MAX_GROUPS, MAX_PARTICIPANTS, Name
+from fedga_secure.settings.run import MAX_PARTICIPANTS, Name
 
 MAX_ATTACHMENTS = MAX_CHILDREN
+MAX_AUDITED = 3  # groups that one site audits
 DEALT_AT_ONCE = 100
 MAX_SCORE = 1e30
 MAX_UNITS = 10**9
-Stage = Literal["decrypt", "score", "train", "encrypt"]
-Seconds = dict[Stage, Annotated[float, Field(ge=0, le=1e7)]]
+
+Activity = Literal["decrypt", "score", "train", "encrypt"]
+Seconds = dict[Activity, Annotated[float, Field(ge=0, le=1e7)]]
 Figure = Annotated[float, Field(ge=-MAX_SCORE, le=MAX_SCORE)]
 Units = Annotated[int, Field(ge=-MAX_UNITS, le=MAX_UNITS)]
-Tallies = Annotated[tuple[GroupSum, ...], Field(max_length=MAX_EVALUATION_STAGES)]
+Names = Annotated[tuple[Name, ...], Field(max_length=MAX_PARTICIPANTS)]
+TensorNumbers = Annotated[tuple[int, ...], Field(max_length=1 << 20)]
+TallySize = Annotated[int, Field(ge=1, le=MAX_NUMBERS)]
+Phase = Literal["pool", "evaluation"]  # the analysis before training, and the one after it
+
 Problem = Literal[
     "settings",
     "architecture",
     "start",
+    "initial",
     "data",
-    "founders",
+    "partners",
     "run",
     "refused",
     "no_key",
@@ -47,13 +61,14 @@ Problem = Literal[
 ]
 PROBLEMS: dict[Problem, str] = {
     "settings": "its settings or roster differ from the server's",
-    "architecture": "its model has another architecture or frozen part than the others'",
+    "architecture": "its model has another architecture or frozen part, or its analysis differs",
     "start": "it starts from another earlier run than the others",
+    "initial": "its own copy of the initial model differs from the others'",
     "data": "it was restarted with another number of samples",
-    "founders": "it has summed nearly the same statistics before (see --pool-again)",
+    "partners": "it was in an earlier study that is nearly the same (see --pool-again)",
     "run": "it was started for an earlier run, and must be started again",
     "refused": "it refused the request",
-    "no_key": "it no longer holds the run key",
+    "no_key": "it lacks the run key, or sums that come with it",
     "no_model": "it no longer holds the model",
     "range": "its parameters or scores are not finite or out of range",
     "budget": "its privacy budget is spent",
@@ -62,30 +77,31 @@ PROBLEMS: dict[Problem, str] = {
 }
 
 
-class Shape(Record):
-    """What all sites must have in common, and the server cannot know beforehand."""
-
-    digest: Digest
-    weights: int = Field(ge=0, lt=MAX_VALUES // 2)
-    statistics: int = Field(ge=0, lt=MAX_VALUES // 2)
-    start: str = Field("", max_length=64)  # names the earlier run that it begins from, if any
-    frozen: str = Field("", max_length=64)  # tells frozen matrices apart, since they never travel
-
-    @property
-    def layout(self) -> Layout:
-        return Layout(self.digest, self.weights, self.statistics)
+def why_missing(sites: Mapping[str, Problem | None]) -> str:
+    """Put into words which sites kept a sum from being made. None stands for silence."""
+    reasons = [
+        f"{name} ({PROBLEMS[problem]})" if problem else f"{name} (no reply in time)"
+        for name, problem in sites.items()
+    ]
+    more = f" and {len(reasons) - 5} more" if len(reasons) > 5 else ""
+    return f"the sums need every site that began the study, and lack {', '.join(reasons[:5])}{more}"
 
 
 # Joining
 
 
 class Invite(Record):
+    """Asks a site to join. If an earlier release began the run, carries its model."""
+
     kind: Literal["invite"] = "invite"
     terms: dict[str, Any]
-    model: Shape | None  # unknown until the run is founded
+    model: Shape | None  # unknown until the first sites have answered
+    inherited: str | None = None  # says what the attachment is, in that release's terms
 
 
 class Hello(Record):
+    """A site is willing to join, and can be sent the run key at this mailbox."""
+
     kind: Literal["hello"] = "hello"
     mailbox: bytes = Field(min_length=1216, max_length=1216)
     model: Shape
@@ -93,146 +109,183 @@ class Hello(Record):
 
 
 class Deal(Record):
+    """Asks one site to seal the run key to others."""
+
     kind: Literal["deal"] = "deal"
-    fresh: bool  # make the key, and encrypt the initial model
+    fresh: bool  # make the key first
     hellos: dict[Name, bytes] = Field(max_length=DEALT_AT_ONCE)  # as their senders signed them
 
 
 class Sealed(Record):
-    """From the dealer to one participant, relayed by the server."""
+    """The run key, from the dealer to one site. The server relays it."""
 
     kind: Literal["sealed"] = "sealed"
     secrets: bytes
 
 
 class Dealt(Record):
+    """The public half of the run key, and a signed `Sealed` for each site."""
+
     kind: Literal["dealt"] = "dealt"
     key: KeyInfo
     sealed: dict[Name, bytes] = Field(max_length=DEALT_AT_ONCE)
 
 
 class Grant(Record):
+    """Hands a site what the dealer sealed for it."""
+
     kind: Literal["grant"] = "grant"
     dealer: Name
     sealed: bytes
 
 
-# Any masked sum: members offer tickets, and are then told who else is in their group.
+# The initial model
 
 
-class Offer(Record):
-    ticket: Bytes32
-    samples: Samples
-    signature: bytes = Field(max_length=80)  # of both and the request, for the partners to check
+class Propose(Record):
+    """Asks one site for its copy of the initial model, with these tensors drawn again."""
+
+    kind: Literal["propose"] = "propose"
+    redraw: TensorNumbers = ()
 
 
-class SignedMember(NamedTuple):
-    member: Member
-    signature: Annotated[bytes, Field(max_length=80)]
+class Proposed(Record):
+    """Carries the site's initial model, encrypted."""
+
+    kind: Literal["proposed"] = "proposed"
+    nonce: Bytes32
 
 
-class Collect(Record):
-    kind: Literal["collect"] = "collect"
-    group: tuple[SignedMember, ...] = Field(max_length=MAX_PARTICIPANTS)
-    bound: Length | None = None  # on a model's update
+class Compare(Record):
+    """Carries a proposed initial model, for each site to hold against its own copy."""
+
+    kind: Literal["compare"] = "compare"
+    family: Family
 
 
-class Upload(Record):
-    kind: Literal["upload"] = "upload"
-    seconds: Seconds
+class Compared(Record):
+    """The tensors in which the proposal is not acceptable, if any."""
+
+    kind: Literal["compared"] = "compared"
+    differing: TensorNumbers
+    can_redraw: bool  # they all look like random draws that nobody seeded
 
 
-# Statistics
+# An analysis
 
 
-class Pool(Record):
-    kind: Literal["pool"] = "pool"
+class Stage(NamedTuple):
+    """Says what one stage's sum is."""
+
+    label: Label
+    size: TallySize
+
+
+class Analyse(Record):
+    """Asks for a stage's tally. Carries the model if there is one, then the last stage's sum."""
+
+    kind: Literal["analyse"] = "analyse"
+    phase: Phase
     stage: int = Field(ge=0, le=MAX_STAGES)
-    last: GroupSum | None  # the stage before, whose sum is attached
+    last: Stage | None = None
+    model: Family | None = None
+    partners: Names = ()  # in the first stage: all who are to add to the sums
 
 
 class Counted(Record):
+    """The site has a tally of so many numbers to add."""
+
     kind: Literal["counted"] = "counted"
     offer: Offer
-    shape: TallyShape
+    size: TallySize
 
 
 # A round
 
 
-class _Candidates(Record):
+class Candidates(Record):
+    """Carries models to score and pick from."""
+
     family: Family
     margin: float = Field(ge=0, le=1)  # by which another must beat the first to get picked
 
 
-class Train(_Candidates):
+class Train(Candidates):
+    """Asks a site to pick a candidate and train it."""
+
     kind: Literal["train"] = "train"
     best: int = Field(0, ge=0)  # the round that bred the best model, which may yet be the result
 
 
 class Scored(Record):
+    """A site's held-out loss for each candidate, and which one it picked."""
+
     losses: tuple[Figure, ...] = Field(min_length=1, max_length=MAX_ATTACHMENTS)
     pick: int = Field(ge=0, lt=MAX_ATTACHMENTS)
     fitness: Figure | None  # None where the site's data leaves the metric undefined
     seconds: Seconds
 
 
-class Report(Scored):
-    kind: Literal["report"] = "report"
+class Trained(Scored):
+    """What a site says in plaintext about the model that it now offers to upload."""
+
+    kind: Literal["trained"] = "trained"
     offer: Offer
     crowded: bool
     training_loss: Figure | None = None
     metrics: dict[Name, Figure] = Field(default_factory=dict, max_length=MAX_METRICS)
-    # Only where the strategy is watchful; `evolution/population.py` says what they are.
+    # Only where the strategy bounds updates; `evolution/population.py` says what they are.
     length: float = Field(0, ge=0, le=MAX_SCORE / 2)
     response: float | None = Field(None, ge=-1, le=1)
     breadth: float = Field(1, ge=1, le=1e6)
 
 
 class Audit(Record):
-    """Carries each group's sum, folded."""
+    """Carries a few groups' sums, folded. The site's own group comes first."""
 
     kind: Literal["audit"] = "audit"
     seed: Bytes32
-    sums: tuple[GroupSum, ...] = Field(min_length=1, max_length=MAX_GROUPS)
+    sums: tuple[Label, ...] = Field(min_length=1, max_length=MAX_AUDITED)
 
 
 class Audited(Record):
+    """What a site measured on the folds."""
+
     kind: Literal["audited"] = "audited"
     claim: Units  # how far the site's update goes along its group's
-    lengths: tuple[Units, ...] = Field(max_length=MAX_GROUPS)  # of each group's update
+    lengths: tuple[Units, ...] = Field(max_length=MAX_AUDITED)  # of each group's update
     seconds: Seconds
 
 
 # Closing
 
 
-class Assess(_Candidates):
+class Assess(Candidates):
+    """Asks a site to score the candidates, and train none."""
+
     kind: Literal["assess"] = "assess"
 
 
-class Scores(Scored):
-    kind: Literal["scores"] = "scores"
+class Assessed(Scored):
+    """The scores alone."""
 
-
-class Evaluate(Record):
-    """Carries the final model, then the sums so far."""
-
-    kind: Literal["evaluate"] = "evaluate"
-    model: Family
-    sums: Tallies
+    kind: Literal["assessed"] = "assessed"
 
 
 class Delivery(Record):
-    """Carries the models, then the sums."""
+    """Carries the global model, and then the site's own pick if that is another."""
 
-    models: tuple[Family, ...] = Field(min_length=1, max_length=2)  # global; the site's own pick
-    sums: Tallies = ()
+    models: tuple[Family, ...] = Field(min_length=1, max_length=2)
     bred_in: int = Field(ge=0)
 
 
 class Finish(Delivery):
+    """Training has ended with this model."""
+
     kind: Literal["finish"] = "finish"
+    stages: int = Field(0, ge=0)  # of its evaluation, if that was completed
+    evaluators: Names = ()
+    missing: dict[Name, Problem | None] = Field(default_factory=dict)  # if not: who, and why
 
 
 class Suspend(Delivery):
@@ -242,9 +295,10 @@ class Suspend(Delivery):
 
 
 class Close(Record):
-    """Everyone who can be reached has the model, so the key is no longer needed."""
+    """The site may leave."""
 
     kind: Literal["close"] = "close"
+    is_final: bool = True  # or else it keeps the key, since the joint results are still to be had
 
 
 class Retire(Record):
@@ -254,6 +308,8 @@ class Retire(Record):
 
 
 class Ready(Record):
+    """The site has done what was asked, and has nothing to add."""
+
     kind: Literal["ready"] = "ready"
 
 
@@ -265,7 +321,13 @@ class Decline(Record):
 
 
 Request = (
-    Invite | Deal | Grant | Pool | Train | Collect | Audit | Assess | Evaluate | Finish | Suspend
-) | (Close | Retire)
-Reply = Hello | Dealt | Counted | Report | Upload | Audited | Scores | Ready | Decline
+    (Invite | Deal | Grant | Propose | Compare)
+    | (Analyse | Train | Collect | Retry | Reveal | Audit)
+    | (Assess | Finish | Suspend | Close | Retire)
+)
+Reply = (
+    (Hello | Dealt | Proposed | Compared)
+    | (Counted | Trained | Upload | Offered | Revealed | Audited)
+    | (Assessed | Ready | Decline)
+)
 Body = Annotated[Request | Reply | Sealed, Field(discriminator="kind")]

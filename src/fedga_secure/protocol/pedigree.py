@@ -1,119 +1,84 @@
-"""Saying what a ciphertext is: whose uploads are in each sum, and how sums were combined.
+"""Saying what an encrypted model is made of, so that a site can check it.
 
-A sum's description is hashed into its context, from which its polynomials, masks and check values
-are derived. Receivers work the context out themselves, so a false description fails the check.
+The server adds a few groups' sums into each parent, and breeds children from the parents. A site is
+told the sums' labels and the children's weights. It works out each sum's context itself, so a false
+pedigree fails the check on decryption.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Annotated, Literal, NamedTuple, Self
+from dataclasses import replace
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
 
+from fedga_secure.aggregation.masks import Subject
+from fedga_secure.aggregation.messages import WHOLE, Label
+from fedga_secure.arrays import Floats
 from fedga_secure.crypto import streams
 from fedga_secure.crypto.genes import Pedigree, Source
-from fedga_secure.crypto.packing import Packing
 from fedga_secure.errors import RefusedError
-from fedga_secure.evolution import group_rule
+from fedga_secure.parties.agreement import Agreement
+from fedga_secure.parties.journal import Purpose
 from fedga_secure.recipe import AVERAGE_BUDGET, BUDGET, Blend, max_noise
 from fedga_secure.records import Record
-from fedga_secure.settings.run import MAX_GROUPS, MAX_PARTICIPANTS, Name, Settings
+from fedga_secure.settings.run import MAX_GROUP_SIZE, MAX_GROUPS, MAX_PARTICIPANTS
 
-MAX_SAMPLES = 10**9
 MAX_CHILDREN = 16
-Samples = Annotated[int, Field(ge=1, le=MAX_SAMPLES)]
-Length = Annotated[float, Field(gt=0, le=1e30)]
-Bytes32 = Annotated[bytes, Field(min_length=32, max_length=32)]
-Sha256 = Annotated[str, Field(max_length=64)]
-Purpose = Literal["model", "pool", "evaluation"]
-
-
-class Member(NamedTuple):
-    name: Name
-    samples: Samples
-    ticket: Bytes32  # an X25519 public key, made for this one upload
-
-
-class TallyShape(NamedTuple):
-    size: Annotated[int, Field(ge=1, le=1 << 22)]
-    bits: Annotated[int, Field(ge=0, le=512)]
-
-
-class GroupSum(Record):
-    purpose: Purpose
-    round: int  # or a tally's stage
-    exchange: int
-    request: Bytes32  # the digest of the request that the tickets answered
-    members: tuple[Member, ...] = Field(max_length=MAX_PARTICIPANTS)  # in name order
-    tally: TallyShape | None = None
-    # On each update. Were it not the same for all, all but one could be told to upload nothing.
-    bound: Length | None = None
-    about: Sha256 | None = None  # the encrypted model that an evaluation is of
-
-    @property
-    def names(self) -> list[str]:
-        return [member.name for member in self.members]
-
-    def weights(self, settings: Settings) -> dict[str, int]:
-        """What each upload counts for. A tally's parts count alike."""
-        if self.tally:
-            return dict.fromkeys(self.names, 1)
-        return group_rule.weights({name: samples for name, samples, _ in self.members}, settings)
-
-    def tally_packing(self) -> Packing:
-        assert self.tally
-        return Packing.of_tally(*self.tally, len(self.members))
-
-    def check(self, purpose: Purpose, settings: Settings) -> None:
-        if self.purpose != purpose or (self.tally is None) != (purpose == "model"):
-            raise RefusedError(f"a sum that was made for another purpose is given as a {purpose}")
-        if self.names != sorted(self.names):
-            raise RefusedError("a group's members are out of order")
-        (group_rule.check_size if self.tally else group_rule.check)(self.names, settings)
 
 
 class Scope(NamedTuple):
-    """What every context is bound to, besides its sum's description."""
+    """What every sum of a run is bound to."""
 
     run: str
     fingerprint: str  # of the run key
-    settings: Settings
-    # Digests of the pooled statistics, by stage. A site that was dealt others could be made to
-    # see all its rows as zeros, and so to upload what is known already.
-    pooled: tuple[bytes, ...] = ()
+    # A digest of the pooled statistics. A site that was dealt others could be made to see all its
+    # rows as zeros, and so to upload what is known already.
+    statistics: bytes
 
-    def source(self, total: GroupSum | None) -> Source:
-        """None stands for the initial model, which the key's maker encrypts once."""
-        if total is None:
-            return Source(streams.digest("initial model", self.run, self.fingerprint))
-        weights = total.weights(self.settings)
-        known = self.pooled[: total.round] if total.purpose == "pool" else self.pooled
-        context = streams.digest(
-            *(total.purpose, self.run, self.fingerprint, total.round, total.exchange),
-            *(total.request, b"".join(known), total.about or ""),
-            *((total.bound or 0.0).hex(), *(total.tally or (0, 0))),
-            _digest_of(total.members, tuple(weights[name] for name in total.names)),
-        )
-        return Source(context, len(total.members))
+    def subject(self, purpose: Purpose, round: int, *more: bytes | str | int) -> Subject:
+        """Return what a sum of this run is of, with anything `more` that it depends on."""
+        return Subject(purpose, round, streams.digest(*self, *more))
 
 
-@lru_cache(maxsize=4 * MAX_GROUPS)  # a sum is met in several exchanges, and by every local site
-def _digest_of(members: tuple[Member, ...], weights: tuple[int, ...]) -> bytes:
-    pairs = zip(members, weights, strict=True)
-    return streams.digest(*(part for member, weight in pairs for part in (*member, weight)))
+class Parent(NamedTuple):
+    """Groups' sums of one round, added up. The initial model is the parent of round 0."""
+
+    round: Annotated[int, Field(ge=0, le=10**6)]
+    samples: Annotated[int, Field(ge=0)]
+    sums: Annotated[tuple[Label, ...], Field(min_length=1, max_length=MAX_PARTICIPANTS)]
+
+    @classmethod
+    def initial(cls, nonce: bytes) -> Self:
+        """Describe an initial model, which one site encrypted by itself."""
+        return cls(0, 0, (Label(1, WHOLE, nonce),))
+
+    @property
+    def share(self) -> float:
+        """How much of a whole model it is: less than 1 if some of its groups dropped out."""
+        return sum(label.share for label in self.sums) / WHOLE
+
+
+def least_share(agreement: Agreement) -> float:
+    """Return the least share that a parent may have.
+
+    Dividing by it magnifies the rounding error, and with it what a check lets through.
+    """
+    has_one_group = len(agreement.roster.participants) <= MAX_GROUP_SIZE
+    return 1.0 if has_one_group and not agreement.roster.revoked else 0.25
 
 
 class Child(Record):
     """A Blend as it travels."""
 
-    weights: bytes  # int16, (genes or 1) x sums
+    weights: bytes  # int16, (genes or 1) x parents
     averages: tuple[Annotated[int, Field(ge=0, le=AVERAGE_BUDGET)], ...]
     noise: bytes  # float64, genes or 1
     seed: int = Field(ge=0, lt=2**63)
 
     @classmethod
     def of(cls, blend: Blend) -> Self:
+        """Describe a blend."""
         return cls(
             weights=blend.weights.astype("<i2").tobytes(),
             averages=tuple(blend.averages.tolist()),
@@ -121,48 +86,81 @@ class Child(Record):
             seed=blend.seed,
         )
 
-    def checked(self, sums: int, genes: int, max_weight: float) -> Blend:
+    def checked(self, shares: Floats, genes: int, max_weight: float) -> Blend:
+        """Return the blend on parents of these shares, if it keeps within the bounds."""
+        parents = len(shares)
         is_shaped = (
-            len(self.weights) in (2 * sums, 2 * sums * max(1, genes))
+            len(self.weights) in (2 * parents, 2 * parents * max(1, genes))
             and len(self.noise) in (8, 8 * max(1, genes))
-            and len(self.averages) == sums
+            and len(self.averages) == parents
         )
         if not is_shaped:
-            raise RefusedError("a candidate's weights do not fit its sums and genes")
-        weights = np.frombuffer(self.weights, "<i2").astype(np.int64).reshape(-1, sums)
+            raise RefusedError("a candidate's weights do not fit its parents and genes")
+        weights = np.frombuffer(self.weights, "<i2").astype(np.int64).reshape(-1, parents)
         noise = np.frombuffer(self.noise, "<f8")
+        blend = Blend(weights, np.array(self.averages), noise, self.seed, shares)
+
+        rounding = parents / 2  # of weights that were divided by a share
+        gain = (np.abs(weights) * shares).sum(1).max()
         # A small total would magnify the rounding error, and with it what a check lets through.
-        is_bounded = weights.sum(1).min() >= BUDGET // 3 and np.abs(weights).sum(1).max() <= BUDGET
+        is_bounded = blend.totals.min() >= BUDGET // 3 - rounding and gain <= BUDGET + rounding
         if not (is_bounded and 1 <= sum(self.averages) <= AVERAGE_BUDGET):
             raise RefusedError("a candidate's weights are out of bounds")
         if not 0 <= noise.min() <= noise.max() <= max_noise(max_weight):  # false for NaN too
             raise RefusedError("a candidate's mutation is out of bounds")
-        return Blend(weights, np.array(self.averages), noise, self.seed)
+        return blend
 
 
 class Family(Record):
-    """The pedigree of one or more models that were bred from the same sums."""
+    """The pedigree of one or more models that were bred from the same parents."""
 
-    sums: tuple[GroupSum | None, ...] = Field(min_length=1, max_length=2 * MAX_GROUPS)
+    parents: tuple[Parent, ...] = Field(min_length=1, max_length=2 * MAX_GROUPS)
     children: tuple[Child, ...] = Field(min_length=1, max_length=MAX_CHILDREN)
 
     @classmethod
-    def of(cls, sums: Sequence[GroupSum | None], children: Sequence[Blend]) -> Self:
-        return cls(sums=tuple(sums), children=tuple(map(Child.of, children)))
+    def of(cls, parents: Sequence[Parent], children: Sequence[Blend]) -> Self:
+        """Describe the children of these parents."""
+        return cls(parents=tuple(parents), children=tuple(map(Child.of, children)))
 
     @property
     def round(self) -> int:
         """The one that bred them; 0 for the initial model."""
-        return max(total.round if total else 0 for total in self.sums)
+        return max(parent.round for parent in self.parents)
+
+    @property
+    def sums(self) -> list[tuple[Parent, Label]]:
+        """Each group's sum, in the order in which a checked pedigree weighs them."""
+        return [(parent, label) for parent in self.parents for label in parent.sums]
 
     def only(self, child: int) -> "Family":
-        return Family(sums=self.sums, children=(self.children[child],))
+        """Return the pedigree of one of the children."""
+        return Family(parents=self.parents, children=(self.children[child],))
 
-    def checked(self, scope: Scope, genes: int) -> list[Pedigree]:
-        """Held to the receiver's own settings."""
-        for total in filter(None, self.sums):
-            total.check("model", scope.settings)
-        sources, most = [*map(scope.source, self.sums)], scope.settings.max_weight
-        return [
-            Pedigree(sources, each.checked(len(sources), genes, most)) for each in self.children
-        ]
+    def checked(self, scope: Scope, genes: int, agreement: Agreement) -> list[Pedigree]:
+        """Return each child's pedigree, if the family keeps to the receiver's own settings."""
+        settings, shares = agreement.settings, np.array([each.share for each in self.parents])
+        if shares.min() < least_share(agreement) or shares.max() > 1:
+            raise RefusedError("a parent's share is out of bounds")
+        for parent, label in self.sums:
+            if parent.round and label.uploads < settings.min_group_size:
+                raise RefusedError(f"a sum has fewer than {settings.min_group_size} members")
+
+        sources = [source_of(scope, parent.round, label) for parent, label in self.sums]
+        sums_shares = np.array([label.share / WHOLE for _, label in self.sums])
+        counts = [len(parent.sums) for parent in self.parents]
+        pedigrees = []
+        for child in self.children:
+            on_parents = child.checked(shares, genes, settings.max_weight)
+            on_sums = replace(
+                on_parents,
+                weights=on_parents.weights.repeat(counts, axis=1),
+                averages=on_parents.averages.repeat(counts),
+                shares=sums_shares,
+            )
+            pedigrees.append(Pedigree(sources, on_sums))
+        return pedigrees
+
+
+def source_of(scope: Scope, round: int, label: Label) -> Source:
+    """Return what decrypting needs to know of one round's sum of models."""
+    return Source(scope.subject("model", round).context(label), label.uploads)

@@ -10,8 +10,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from fedga_secure.parties.journal import Purpose
 from fedga_secure.parties.roster import Roster
-from fedga_secure.protocol.pedigree import Purpose
 from fedga_secure.records import Record
 from fedga_secure.report.layout import Facts
 

@@ -15,7 +15,8 @@ from fedga_secure.errors import ConfigError
 from fedga_secure.report.comparison import Comparison, Entry, Estimates, Gain
 from fedga_secure.runtime import baselines
 from fedga_secure.runtime.config_job import from_config
-from fedga_secure.runtime.local import LocalRun, Result
+from fedga_secure.runtime.local import LocalRun
+from fedga_secure.runtime.local_results import Result
 from fedga_secure.runtime.row_job import RowJob
 
 _METHOD = [

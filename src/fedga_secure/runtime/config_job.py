@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-from fedga_secure.analyses.tallies import Sums
 from fedga_secure.config.data import Schema
 from fedga_secure.config.file import Config
 from fedga_secure.data import sources, trained
@@ -12,7 +11,6 @@ from fedga_secure.data.preprocessing import Design, Preprocessing
 from fedga_secure.data.site import RowLearner
 from fedga_secure.errors import ConfigError, require
 from fedga_secure.learning import models
-from fedga_secure.migrate.pooled_sums import from_0_1
 from fedga_secure.report.record import hashes
 from fedga_secure.runtime.job import Job, from_datasets
 from fedga_secure.runtime.row_job import RowJob
@@ -24,7 +22,6 @@ def from_config(
     *,
     start_from: Path | None = None,
     preprocessing: Preprocessing | None = None,
-    version_1_sums: Sums | None = None,
 ) -> Job:
     """Make the job of a local run, or the part of it that one `site` of a federation does.
 
@@ -34,8 +31,6 @@ def from_config(
     if config.data.factory:
         return _from_factories(config, config.data.factory, site).starting_from(start_from)
     earlier = trained.continued(start_from, config) if start_from else None
-    if version_1_sums:
-        preprocessing = from_0_1(config, schema_of(config), version_1_sums)
     given = earlier or preprocessing
     learner = _private_learner() if config.privacy else RowLearner
     loaded = sources.load(config.changed(columns=given.columns) if given else config)

@@ -19,7 +19,7 @@ from fedga_secure.learning.learner import Learner, named_numbers
 from fedga_secure.learning.objective import Loss, Metric, Objective
 from fedga_secure.learning.samples import Collate, Samples
 from fedga_secure.learning.trainer import Trainer
-from fedga_secure.protocol.site.journal import Journal
+from fedga_secure.parties.journal import Journal
 from fedga_secure.settings.run import Settings
 from fedga_secure.settings.training import Training
 
@@ -106,8 +106,6 @@ class Job:
             cause = next(iter(failures.values()), None)
             raise DataError(bullets("the run cannot start", problems)) from cause
 
-    rehearse = check  # its former name
-
     def measure(self, model: nn.Module) -> dict[str, float]:
         """Return the test's numbers by name, the headline first. The model's modes are kept."""
         if not self.test:
@@ -141,7 +139,8 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names) if len(names) <= 4 else f"{names[0]} and {len(names) - 1} others"
 
 
-def _named(sites: Sites, what: str) -> dict[str, Any]:
+def named_sites(sites: Sites, what: str) -> dict[str, Any]:
+    """Return the sites by name. A list's entries are named site-1, site-2 and so on."""
     if isinstance(sites, Mapping):
         return {str(name): site for name, site in sites.items()}
     if not isinstance(sites, list | tuple):
@@ -160,9 +159,9 @@ def from_datasets(
     collate_fn: Collate | None = None,
 ) -> Job:
     """Return the job for sites that are datasets or learners. See `fedga.train` for the rest."""
-    named = _named(sites, "sites")
+    named = named_sites(sites, "sites")
     training, objective = settings.training, Objective(loss, metric)
-    held = _named(validation, "validation") if validation is not None else None
+    held = named_sites(validation, "validation") if validation is not None else None
     if held is not None and held.keys() != named.keys():
         raise ConfigError("validation needs one dataset for each site, under the same names")
 

@@ -10,8 +10,8 @@ from torch import nn
 from fedga_secure.disclosure import spending
 from fedga_secure.learning import models
 from fedga_secure.parties.agreement import Agreement
-from fedga_secure.protocol.site.journal import Past
-from fedga_secure.protocol.site.opening import Outcome
+from fedga_secure.parties.journal import RunNotes
+from fedga_secure.protocol.site.outcome import Outcome
 from fedga_secure.report import record
 from fedga_secure.report.guarantee import Guarantee
 from fedga_secure.report.pages import site_page
@@ -28,7 +28,7 @@ def add_results(
     summary: Summary | SiteSummary,
     job: Job,
     model: nn.Module,
-    outcomes: Mapping[str, Outcome] | Outcome,
+    outcomes: Mapping[str, Outcome],
     *,
     local: bool,
     own: Mapping[str, nn.Module] | None = None,
@@ -37,11 +37,6 @@ def add_results(
 
     `own` are the sites' models, where local parameters make them differ from `model`.
     """
-    if isinstance(outcomes, Outcome):
-        add_results(summary, job, model, {"": outcomes}, local=local, own=own)
-        if isinstance(job, RowJob) and summary.findings and summary.findings.task.threshold:
-            object.__setattr__(job.scaling, "threshold", summary.findings.task.threshold)
-        return
     judgements = {name: each.results for name, each in outcomes.items() if each.results}
     judgement = next(iter(judgements.values()), None)
     if job.protection and summary.guarantee:
@@ -65,19 +60,19 @@ def add_results(
 def _why_no_joint_results(job: RowJob, outcome: Outcome) -> str:
     if not outcome.finished:
         return "the run stopped before the sites could judge the model together"
-    if cause := getattr(outcome, "why_no_results", None):
-        return str(cause)
+    if outcome.why_no_results:
+        return outcome.why_no_results
     if job.protection:
         return "under privacy, only test rows that are set aside from the sites' own are summed"
     return "the sites' sums did not reach this site"
 
 
-def store_model(job: Job, model: nn.Module, folder: Path, summary: Tested | None = None) -> None:
+def store_model(job: Job, model: nn.Module, folder: Path, summary: Tested) -> None:
     """Write the model and what is needed to use it, with the threshold of the summary's results."""
     if job.protection:
         write_file(folder / spending.FILE, job.protection.receipt().model_dump_json())
     if isinstance(job, RowJob):
-        threshold = summary.findings.task.threshold if summary and summary.findings else None
+        threshold = summary.findings.task.threshold if summary.findings else None
         for name, text in job.files(threshold).items():
             write_file(folder / name, text)
     models.publish(model, folder)
@@ -96,7 +91,7 @@ def publish_at_site(
     agreement: Agreement,
     name: str,
     run: str,
-    past: Past,
+    past: RunNotes,
     started: datetime,
 ) -> SiteSummary:
     """Write a networked site's model, summary, record and report, and return the summary."""

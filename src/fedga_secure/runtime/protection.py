@@ -16,7 +16,7 @@ from fedga_secure.learning.private.gradients import Source
 from fedga_secure.learning.private.learner import PrivateLearner, Protectable
 from fedga_secure.learning.private.people import RowsByPerson
 from fedga_secure.learning.trainer import Trainer
-from fedga_secure.protocol.site.journal import Journal
+from fedga_secure.parties.journal import Journal
 from fedga_secure.records import parse
 from fedga_secure.settings.run import Settings
 from fedga_secure.storage import read_file

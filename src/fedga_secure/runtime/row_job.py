@@ -84,7 +84,7 @@ class RowJob(Job):
         """
         site, predictor = self.learners[name], Predictor(self.scaling, model)
         if self.protection:
-            from fedga_secure.privacy.evaluation import private_evaluation  # needs the extra
+            from fedga_secure.data.private_evaluation import private_evaluation  # needs the extra
 
             budget = self.protection.learners[name].budget
             return private_evaluation(self.task, predictor, site.test, budget)

@@ -11,7 +11,8 @@ from fedga_secure.settings.privacy import Privacy
 from fedga_secure.settings.training import Training
 
 MAX_PARTICIPANTS = 2000
-MAX_GROUPS = 8
+MAX_GROUPS = 8  # that a round breeds from
+MAX_GROUP_SIZE = 8  # of those whose masks cancel together, unless they are pinned or very unequal
 SchemeName = Literal["ckks", "paillier", "plain"]
 StrategyName = Literal["genetic", "patent", "fedavg"]
 Name = Annotated[str, Field(min_length=1, max_length=64, pattern=r"^[^\x00-\x1f\x7f-\x9f]+$")]

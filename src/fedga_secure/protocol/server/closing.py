@@ -1,144 +1,111 @@
-"""Ending a run: choosing the model, evaluating it together, and delivering it."""
+"""Ending a run: choosing the model, and delivering it."""
 
-import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Literal
 
-from fedga_secure.crypto.wire import EncryptedModel
-from fedga_secure.errors import QuorumError
 from fedga_secure.evolution import steps
 from fedga_secure.protocol import messages as m
-from fedga_secure.protocol.pedigree import Family
-from fedga_secure.protocol.server import admission, rounds, sums
-from fedga_secure.protocol.server.caller import Call, Caller, Save, Steps, require_quorum
-from fedga_secure.protocol.server.inbox import Inbox
-from fedga_secure.protocol.tallies import MAX_EVALUATION_STAGES
+from fedga_secure.protocol.exchanges import Wait
+from fedga_secure.protocol.server import admission, breeding, rounds
+from fedga_secure.protocol.server.caller import Call, Caller, Save, Steps, at_least, require_quorum
+from fedga_secure.protocol.server.inbox import Expecting
 
 _MARGIN = 0.1  # by which a sibling must be better for a site to keep it as its own pick
 
 
 def assess(caller: Caller) -> Steps[None]:
-    """A score-only round."""
+    """Have the last candidates scored, and choose between them and the best model so far."""
     progress, state = caller.progress, caller.state
+    yield from admission.admit_latecomers(caller)
     scores = yield from _scores(caller, "candidates")
     memory, choice = steps.choose(progress.memory, scores)
     if choice is None and caller.settings.per_round:
         rescored = steps.rescore_best(progress.memory, (yield from _scores(caller, "best")))
         memory, choice = steps.choose(rescored, scores)
-    progress.memory = memory
-    progress.final_loss = progress.memory.guard.loss
+    progress.memory, progress.final_loss = memory, memory.guard.loss
     if choice is None:
-        progress.final_round = progress.memory.guard.best_round
+        progress.final_round = memory.guard.best_round
     else:
         state.keep_as_best(choice)
-        progress.final_round = progress.memory.bred_in
+        progress.final_round = memory.bred_in
         progress.final_picks = {name: s.pick for name, s in scores.items() if s.pick != choice}
-    progress.phase, progress.ancestors, state.models["ancestors"] = "evaluate", [], []
-    yield Save()
-
-
-def evaluate(caller: Caller) -> Steps[None]:
-    """Masked sums about the final model. Without them, sites still have their own figures."""
-    progress, models, summed = caller.progress, caller.state.models, list[sums.Summed]()
-
-    def calls() -> list[Call]:
-        names = summed[0].description.names if summed else caller.members
-        body = m.Evaluate(
-            model=progress.families["best"], sums=tuple(s.description for s in summed)
-        )
-        return [Call(names, body, [*models["best"], *(each.total for each in summed)])]
-
-    try:
-        for stage in range(MAX_EVALUATION_STAGES):
-            inbox = yield from _ask_all(caller, calls)
-            about = models["best"][0].blob.digest
-            if not (total := (yield from sums.tally(caller, "evaluation", stage, inbox, about))):
-                break
-            summed.append(total)
-    except QuorumError as error:
-        logging.getLogger("fedga_secure").warning("There will be no joint evaluation; %s", error)
-        summed = []
-    progress.evaluation = [each.description for each in summed]
-    progress.phase, models["evaluation"] = "finish", [each.total for each in summed]
+    progress.phase, progress.ancestors, state.models["ancestors"] = "finish", [], []
     yield Save()
 
 
 def deliver(caller: Caller) -> Steps[None]:
-    """Sites keep the key until the Close, so that one who lost it can still be dealt it."""
+    """Give each site the model, and tell it whether there are joint results."""
     progress, models = caller.progress, caller.state.models
+    evaluation = progress.evaluation
 
     def call(names: Iterable[str], pick: int | None) -> Call:
         families, attached = [progress.families["best"]], [*models["best"]]
         if pick is not None:
             families.append(progress.families["candidates"].only(pick))
             attached.append(models["candidates"][pick])
-        body = m.Finish(
-            models=tuple(families), sums=tuple(progress.evaluation), bred_in=progress.final_round
+        finish = m.Finish(
+            models=tuple(families),
+            bred_in=progress.final_round,
+            stages=evaluation.stages if evaluation.has_ended else 0,
+            evaluators=evaluation.partners if evaluation.stages else (),
+            missing=evaluation.missing,
         )
-        return Call(names, body, attached + models["evaluation"])
+        return Call(names, finish, [model.blob for model in attached])
 
     def calls() -> list[Call]:
-        picks = {
-            n: progress.final_picks.get(n) for n in caller.members if n not in progress.delivered
-        }
+        waiting = [name for name in caller.members if name not in progress.delivered]
+        picks = {name: progress.final_picks.get(name) for name in waiting}
         return [call([n for n in picks if picks[n] == pick], pick) for pick in set(picks.values())]
 
-    yield from _ask_all(
-        caller, calls, lambda inbox: progress.delivered.update(inbox.replies(m.Ready))
-    )
+    yield from admission.admit_latecomers(caller)
+    inbox = yield from admission.ask_admitting(caller, calls)
+    progress.delivered.update(inbox.replies(m.Ready))
     yield Save()
-    yield from caller.ask(Call(sorted(progress.delivered), m.Close()))
+    # Sites keep the key until now, so that one who lost it can still be dealt it.
+    close = m.Close(is_final=not evaluation.missing)
+    yield from caller.ask(Call(sorted(progress.delivered), close))
+
+
+def dismiss(caller: Caller) -> Steps[None]:
+    """End a run that only analyses. Each site has the result from the last stage's sum."""
+    yield from admission.admit_latecomers(caller)
+    everyone = Expecting(wait=Wait.BRIEFLY)
+    progress = caller.progress
+
+    def calls() -> list[Call]:
+        return [Call(sorted(progress.members - progress.delivered), m.Close())]
+
+    inbox = yield from admission.ask_admitting(caller, calls, everyone)
+    progress.delivered.update(inbox.replies(m.Ready))
+    progress.stop, progress.phase = "the analysis ended", "finish"
+    yield Save()
 
 
 def suspend(caller: Caller) -> Steps[None]:
-    """A run that cannot go on still hands out its best model."""
+    """Hand out the best model of a run that cannot go on."""
     progress = caller.progress
     if progress.phase == "train" and progress.memory.guard.near_best:
-        (family, model), bred_in = preview(caller), progress.memory.bred_in
+        (family, model), bred_in = breeding.latest_mean(caller), progress.memory.bred_in
     else:
         family, model = progress.families["best"], caller.state.models["best"][0]
         bred_in = progress.memory.guard.best_round
-    yield from caller.ask(
-        Call(caller.members, m.Suspend(models=(family,), bred_in=bred_in), [model])
-    )
+    call = Call(caller.members, m.Suspend(models=(family,), bred_in=bred_in), [model.blob])
+    yield from caller.ask(call, expecting=at_least(0, m.Ready))
 
 
 def retire(caller: Caller) -> Steps[None]:
-    """There is no diagnosis and no new key: each would be another try for a cheat."""
+    """End a run whose check failed. A diagnosis or a new key would be another try for a cheat."""
     caller.progress.phase = "retired"
     yield Save()
     yield from caller.ask(Call(caller.members, m.Retire()))
 
 
-def preview(caller: Caller) -> tuple[Family, EncryptedModel]:
-    """The latest round's model, without momentum."""
-    candidates = caller.progress.families["candidates"]
-    if len(candidates.sums) == len(caller.progress.ancestors):  # there was no momentum
-        return candidates.only(0), caller.state.models["candidates"][0]
-    blends = [steps.first_parent(caller.progress.memory)]
-    (model,) = sums.children_of(caller, caller.state.models["ancestors"], blends)
-    return Family.of(caller.progress.ancestors, blends), model
-
-
 def _scores(caller: Caller, role: Literal["candidates", "best"]) -> Steps[steps.Reports]:
-    body = m.Assess(family=caller.progress.families[role], margin=_MARGIN)
-    models = caller.state.models[role]
-    inbox = yield from _ask_all(caller, lambda: [Call(caller.members, body, models)])
-    scores = inbox.replies(m.Scores)
+    assess = m.Assess(family=caller.progress.families[role], margin=_MARGIN)
+    models = [model.blob for model in caller.state.models[role]]
+    inbox = yield from admission.ask_admitting(
+        caller, lambda: [Call(caller.members, assess, models)], at_least(1, m.Assessed)
+    )
+    scores = inbox.replies(m.Assessed)
     require_quorum(len(scores), 1, "the closing round", inbox.failures())
     return rounds.as_reports(caller, scores)
-
-
-def _ask_all(
-    caller: Caller, calls: Callable[[], list[Call]], heard: Callable[[Inbox], None] | None = None
-) -> Steps[Inbox]:
-    """Asks again if a site first needs a model sent again, or the key dealt, or both."""
-    for _ in range(3):
-        inbox = yield from caller.ask(*calls())
-        if heard:
-            heard(inbox)
-        invited = yield from caller.ask(admission.invitation(caller))
-        yield from admission.admit(caller, invited)
-        if not (invited.replies(m.Hello) or inbox.declined("no_model")):
-            break
-    return inbox

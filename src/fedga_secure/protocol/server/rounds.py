@@ -1,21 +1,31 @@
-"""One round: sites train and report, the selected upload, they audit, and the server breeds."""
+"""One round: sites train and report, the selected upload and audit, and the server breeds."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 
-import numpy as np
-
+from fedga_secure.aggregation import group_rule
+from fedga_secure.aggregation.messages import WHOLE
 from fedga_secure.errors import QuorumError, bullets
-from fedga_secure.evolution import bounding, steps
+from fedga_secure.evolution import steps
 from fedga_secure.evolution.population import Report
 from fedga_secure.evolution.steps import INCOMPLETE, Rules
 from fedga_secure.protocol import messages as m
-from fedga_secure.protocol.pedigree import Family
+from fedga_secure.protocol.exchanges import Wait
+from fedga_secure.protocol.pedigree import Parent, least_share
 from fedga_secure.protocol.records import RoundRecord, timed
-from fedga_secure.protocol.server import admission, auditing, sums
-from fedga_secure.protocol.server.caller import Call, Caller, Save, Steps, require_quorum
+from fedga_secure.protocol.server import admission, auditing, breeding, uploads
+from fedga_secure.protocol.server.caller import (
+    Call,
+    Caller,
+    Costs,
+    Save,
+    Steps,
+    at_least,
+    require_quorum,
+)
 from fedga_secure.protocol.server.inbox import Inbox
+from fedga_secure.protocol.server.uploads import GroupSum
 
 MAX_EMPTY = 5  # rounds in a row that train nothing
 _ENDINGS: dict[m.Problem, str] = {  # asking again would not help
@@ -25,65 +35,30 @@ _ENDINGS: dict[m.Problem, str] = {  # asking again would not help
 
 
 def play(caller: Caller, rules: Rules) -> Steps[None]:
-    progress, round = caller.progress, caller.progress.round + 1
-    if not (trained := (yield from _train(caller, rules, round))):
-        return
-    replies = trained.replies(m.Report)
-    reports = as_reports(caller, replies)
-    memory, verdict = steps.judge(rules, progress.memory, reports)
-    if verdict.new_best is not None:
-        caller.state.keep_as_best(verdict.new_best)
-    progress.memory, assignment = steps.assign(rules, memory, round, reports)
-    record = _draft(round, trained, verdict, assignment, progress.memory.watch.excluded)
-
-    # From here on uploads may exist, so the round is never asked for again.
-    interrupted = {n: "the server stopped in mid-round" for g in assignment.groups for n in g}
-    progress.open_round = record.model_copy(update={"left_out": record.left_out | interrupted})
-    yield Save()
-    offers = ({name: replies[name].offer for name in group} for group in assignment.groups)
-    described = [
-        sums.describe("model", round, trained, each, bound=assignment.bound) for each in offers
-    ]
-    calls = (call for _, call in described)
-    collected = yield from caller.ask(*calls, round=round, upload=progress.packing)
-    _add(record, collected)
-
-    summed = []
-    for description, _ in described:
-        if uploads := sums.uploads_of(description, collected):
-            with timed(record.seconds, "mix"):
-                summed.append(sums.Summed(description, caller.key.add_up(uploads, caller.spool)))
-        else:
-            record.left_out = dict.fromkeys(description.names, INCOMPLETE) | record.left_out
-    present = reports.keys() - collected.failures().keys()
-    progress.memory = steps.attend(progress.memory, collected.replies(m.Upload), present)
-    if summed and assignment.bound:
-        summed = yield from _audit(caller, rules, record, summed, reports, assignment.bound)
-    if summed:
-        _breed(caller, rules, record, summed, reports, last=bool(verdict.stop))
-    if verdict.stop and (summed or verdict.stop != steps.ALL_DONE):
-        progress.stop, progress.phase = verdict.stop, "assess"
-    yield from close(caller, record)
-    yield from admission.admit(caller, trained)
-    is_hopeful = progress.stop or progress.memory.watch.searching
-    if (
-        round - max(progress.memory.bred_in, progress.memory.trained) >= MAX_EMPTY
-        and not is_hopeful
-    ):
-        reasons = [f"{name}: {why}" for name, why in record.left_out.items()]
-        title = f"round {round}: no group is complete and passes, time after time"
-        raise QuorumError(bullets(title, reasons))
+    """Play the next round. If too few sites report, it may end the training or be left undone."""
+    caller.costs = costs = Costs(round=caller.progress.round + 1)
+    try:
+        trained = yield from _train(caller, rules, costs.round)
+        record = (yield from _evolve(caller, rules, trained, costs)) if trained else None
+    finally:
+        caller.costs = None
+    if trained and record:
+        yield from close(caller, record)
+        yield from admission.admit(caller, trained)
+        _check_hope(caller, record)
 
 
 def close(caller: Caller, record: RoundRecord) -> Steps[None]:
+    """Add a round to the history."""
     record.flagged = {n: why for n, why in record.flagged.items() if n not in record.left_out}
     caller.progress.round, caller.progress.open_round = record.round, None
     yield Save(record)
 
 
 def as_reports(caller: Caller, replies: Mapping[str, m.Scored]) -> dict[str, Report]:
+    """Return what evolution is shown of the sites' replies."""
     defined = [each.fitness for each in replies.values() if each.fitness is not None]
-    typical = float(np.mean(defined or [-each.losses[each.pick] for each in replies.values()]))
+    typical = fmean(defined or [-each.losses[each.pick] for each in replies.values()])
     return {
         name: Report(
             samples=caller.progress.samples[name],
@@ -101,16 +76,24 @@ def _train(caller: Caller, rules: Rules, round: int) -> Steps[Inbox | None]:
     progress, members, fewest = caller.progress, caller.members, caller.settings.fewest
     family, best = progress.families["candidates"], progress.families["best"].round
     train = m.Train(family=family, margin=rules.strategy.margin, best=best)
+    candidates = [model.blob for model in caller.state.models["candidates"]]
+
     asked, count, inbox = list[str](), 0, None
     while True:  # a sample grows until enough report, or nobody is left to add
         samples = {name: progress.samples[name] for name in caller.members}
         progress.memory, wider = steps.draw(rules, progress.memory, round, samples, asked)
         if inbox and set(wider) <= set(asked):
             break
-        call = Call(asked := wider, train, caller.state.models["candidates"])
-        inbox = yield from caller.ask(call, admission.invitation(caller), round=round)
-        if (count := len(inbox.replies(m.Report))) >= fewest:
+        asked, expecting = wider, at_least(fewest, m.Trained)
+        if progress.members.difference(asked, progress.memory.watch.excluded):
+            expecting = at_least(0, m.Trained)  # others can be asked instead
+        elif len(asked) < fewest:  # those who lack the key are needed
+            expecting = replace(at_least(fewest - len(asked), m.Hello), wait=Wait.FOR_QUORUM)
+        calls = Call(asked, train, candidates), admission.invitation(caller)
+        inbox = yield from caller.ask(*calls, expecting=expecting)
+        if (count := len(inbox.replies(m.Trained))) >= fewest:
             return inbox
+
     yield from admission.admit(caller, inbox)
     if caller.members != members:  # newcomers, or those who must get the key anew, may be enough
         return None
@@ -123,49 +106,97 @@ def _train(caller: Caller, rules: Rules, round: int) -> Steps[Inbox | None]:
     return None
 
 
-def _audit(
-    caller: Caller,
-    rules: Rules,
-    record: RoundRecord,
-    summed: list[sums.Summed],
-    reports: steps.Reports,
-    limit: float,
-) -> Steps[list[sums.Summed]]:
-    """The sums that pass."""
-    progress = caller.progress
-    inbox = yield from auditing.ask(caller, summed, record)
-    _add_costs(record, inbox)  # a site that is silent now is not left out for it
-    error = bounding.error(progress.packing.layout.weights, caller.settings.max_weight)
-    groups = tuple(tuple(each.description.names) for each in summed)
-    bound, testimonies = bounding.Bound(limit, error), auditing.testimonies(inbox)
-    progress.memory, failed = steps.audit(
-        rules, progress.memory, groups, reports, bound, testimonies
+def _evolve(caller: Caller, rules: Rules, trained: Inbox, costs: Costs) -> Steps[RoundRecord]:
+    """From the reports to the next candidates: judge, assign groups, sum, audit and breed."""
+    progress, round, replies = caller.progress, costs.round, trained.replies(m.Trained)
+    reports = as_reports(caller, replies)
+    memory, verdict = steps.judge(rules, progress.memory, reports)
+    if verdict.new_best is not None:
+        caller.state.keep_as_best(verdict.new_best)
+    progress.memory, assignment = steps.assign(rules, memory, round, reports, progress.samples)
+    record = _draft(round, trained, verdict, assignment, progress.memory.watch.excluded)
+
+    # From here on sums may be opened, so the round is never asked for again.
+    planned = [name for group in assignment.plan.groups for name in group.names]
+    interrupted = record.left_out | dict.fromkeys(planned, "the server stopped in mid-round")
+    progress.open_round = _with_costs(record, costs).model_copy(update={"left_out": interrupted})
+    yield Save()
+
+    offers = {name: reply.offer for name, reply in replies.items()}
+    request = trained.questions[next(iter(replies))].envelope.digest
+    collected = yield from uploads.collect(
+        caller, assignment.plan, offers, request, assignment.bound
     )
-    record.left_out |= failed
-    return [each for each in summed if failed.keys().isdisjoint(each.description.names)]
+    sums, missed = collected.sums, collected.failures.keys()
+    progress.memory = steps.attend(progress.memory, round, set(planned) - missed, missed)
+    record.left_out |= collected.failures
+    record.regrouped |= collected.regrouped
+
+    if sums and assignment.bound:
+        audits = yield from auditing.ask(caller, sums, assignment.bound)
+        progress.memory, failed = steps.audit(rules, progress.memory, audits, reports)
+        record.left_out |= failed
+        sums = [each for each in sums if failed.keys().isdisjoint(each.group.names)]
+    if parents := _by_parent(caller, sums):
+        with timed(costs.seconds, "mix"):
+            _breed(caller, rules, record, parents, reports, last=bool(verdict.stop))
+    unused = set(planned).difference(*record.groups, record.left_out)
+    record.left_out |= dict.fromkeys(sorted(unused), INCOMPLETE)
+    if verdict.stop and (parents or verdict.stop != steps.ALL_DONE):
+        progress.stop, progress.phase = verdict.stop, "assess"
+    return _with_costs(record, costs)
+
+
+def _by_parent(caller: Caller, sums: Sequence[GroupSum]) -> list[list[GroupSum]]:
+    """A parent that has lost most of its groups is left out."""
+    numbers = sorted({each.group.parent for each in sums})
+    parents = [[each for each in sums if each.group.parent == number] for number in numbers]
+    least = least_share(caller.agreement) * WHOLE
+    return [parent for parent in parents if sum(each.group.share for each in parent) >= least]
 
 
 def _breed(
     caller: Caller,
     rules: Rules,
     record: RoundRecord,
-    summed: list[sums.Summed],
+    sums: Sequence[Sequence[GroupSum]],
     reports: steps.Reports,
     last: bool,
 ) -> None:
     progress, models = caller.progress, caller.state.models
-    descriptions, totals = [each.description for each in summed], [each.total for each in summed]
-    groups = tuple(tuple(each.names) for each in descriptions)
+    groups = [tuple(each.group.names for each in parent) for parent in sums]
     progress.memory, brood = steps.breed(
         rules, progress.memory, record.round, groups, reports, last
     )
-    ancestors, described = (models["ancestors"], progress.ancestors) if brood.momentum else ([], [])
-    with timed(record.seconds, "mix"):
-        models["candidates"] = sums.children_of(caller, totals + ancestors, brood.children)
-    progress.families["candidates"] = Family.of([*descriptions, *described], brood.children)
-    models["ancestors"], progress.ancestors = totals, [*descriptions]
-    record.groups, record.momentum = [group.weights for group in brood.groups], brood.momentum
+
+    parents, totals = [], []
+    for parent, weighed in zip(sums, brood.groups, strict=True):
+        samples = sum(progress.samples[name] for name in weighed.weights)
+        parents.append(Parent(record.round, samples, tuple(each.label for each in parent)))
+        parts = [each.total for each in parent]
+        totals.append(caller.key.add_up(parts, caller.spool) if len(parts) > 1 else parts[0])
+    ancestors, older = (progress.ancestors, models["ancestors"]) if brood.momentum else ([], [])
+    progress.families["candidates"], models["candidates"] = breeding.children(
+        caller, parents + ancestors, totals + older, brood.children
+    )
+    progress.ancestors, models["ancestors"] = parents, totals
+
+    record.groups = [
+        group_rule.weights({name: progress.samples[name] for name in names}, caller.settings)
+        for parent in groups
+        for names in parent
+    ]
+    record.momentum = brood.momentum
     record.capped = any(w != progress.samples[n] for g in record.groups for n, w in g.items())
+
+
+def _check_hope(caller: Caller, record: RoundRecord) -> None:
+    memory = caller.progress.memory
+    empty_rounds = record.round - max(memory.bred_in, memory.trained)
+    if empty_rounds >= MAX_EMPTY and not (caller.progress.stop or memory.watch.searching):
+        reasons = [f"{name}: {why}" for name, why in record.left_out.items()]
+        title = f"round {record.round}: no group is complete and passes, time after time"
+        raise QuorumError(bullets(title, reasons))
 
 
 def _draft(
@@ -175,14 +206,16 @@ def _draft(
     assignment: steps.Assignment,
     excluded: Collection[str],
 ) -> RoundRecord:
-    replies = trained.replies(m.Report)
+    """The round's record as far as the reports tell it."""
+    replies = trained.replies(m.Trained)
     heard = [report for name, report in replies.items() if name not in excluded]
     named = dict.fromkeys(name for report in heard for name in report.metrics)
+    joining = dict.fromkeys(trained.replies(m.Hello), "joining")
 
     def metric(name: str) -> float | None:
         return _mean([(report.metrics.get(name), 1) for report in heard])
 
-    record = RoundRecord(
+    return RoundRecord(
         round=round,
         mean_fitness=verdict.mean_fitness,
         held_out_loss=verdict.held_out_loss,
@@ -197,13 +230,11 @@ def _draft(
         picks={name: report.pick for name, report in replies.items()},
         groups=[],
         regrouped=assignment.regrouped,
-        left_out=dict.fromkeys(trained.replies(m.Hello), "joining") | assignment.left_out,
+        left_out=joining | assignment.left_out | trained.failures(),
         flagged=assignment.flagged | verdict.flagged,
         refused=[],
-        seconds=dict.fromkeys(("decrypt", "score", "train", "encrypt", "mix"), 0),
+        seconds={},
     )
-    _add(record, trained)
-    return record
 
 
 def _mean(weighted: list[tuple[float | None, int]]) -> float | None:
@@ -212,17 +243,12 @@ def _mean(weighted: list[tuple[float | None, int]]) -> float | None:
     return fmean(*zip(*told, strict=True)) if told else None
 
 
-def _add(record: RoundRecord, inbox: Inbox) -> None:
-    """Take an exchange's bytes, times and failures into the round's record."""
-    record.left_out |= inbox.failures()
-    _add_costs(record, inbox)
-
-
-def _add_costs(record: RoundRecord, inbox: Inbox) -> None:
-    up, down = inbox.traffic()
-    record.bytes_up, record.bytes_down = record.bytes_up + up, record.bytes_down + down
-    record.refused += [f"{name}: {why}" for name, why in inbox.refused.items()]
-    seconds = Counter(record.seconds)
-    for received in inbox.received.values():
-        seconds.update(getattr(received.body, "seconds", {}))
-    record.seconds = {stage: round(took, 5) for stage, took in seconds.items()}
+def _with_costs(record: RoundRecord, costs: Costs) -> RoundRecord:
+    activities = ("decrypt", "score", "train", "encrypt", "mix")
+    update = {
+        "bytes_up": costs.bytes_up,
+        "bytes_down": costs.bytes_down,
+        "refused": list(costs.refused),
+        "seconds": {each: round(float(costs.seconds[each]), 5) for each in activities},
+    }
+    return record.model_copy(update=update)

@@ -4,53 +4,41 @@ Assumes that each site has the true roster. A key is sealed only to a mailbox th
 signed for this run and these settings, and taken only under a roster member's signature.
 """
 
-from collections.abc import Sequence
-
-from torch import nn
-
-from fedga_secure.crypto.engine import Seat
-from fedga_secure.crypto.packing import Packing
 from fedga_secure.crypto.secret_key import generate_key
-from fedga_secure.crypto.wire import EncryptedModel, version_of
 from fedga_secure.errors import CorruptionError, KeyFileError, MismatchError, RefusedError
-from fedga_secure.genome.model import shared_genome
-from fedga_secure.migrate.models import OldModel
 from fedga_secure.parties import run_key
-from fedga_secure.parties.agreement import Agreement
+from fedga_secure.parties.agreement import Agreement, Shape
 from fedga_secure.parties.identity import Identity
-from fedga_secure.parties.run_key import Mailbox, RunSecrets
+from fedga_secure.parties.journal import Entry, Journal
+from fedga_secure.parties.run_key import Mailbox, RunSecrets, Vault
 from fedga_secure.protocol import messages as m
 from fedga_secure.protocol.envelope import Envelope, verify
-from fedga_secure.protocol.pedigree import Scope
-from fedga_secure.protocol.site.journal import Entry, Journal
-from fedga_secure.protocol.site.workspace import Workspace
-from fedga_secure.storage import Blob
 
 
-class Dealing:
+class KeyHolder:
+    """A site's hold on the run key, and on the sums that are dealt with it."""
+
     def __init__(
-        self, identity: Identity, agreement: Agreement, workspace: Workspace, journal: Journal
+        self, identity: Identity, agreement: Agreement, vault: Vault, journal: Journal
     ) -> None:
         self._identity, self._agreement = identity, agreement
-        self._workspace, self._journal = workspace, journal
+        self._vault, self._journal = vault, journal
         self._mailbox: Mailbox | None = None
 
     def secrets(self, run: str) -> RunSecrets:
-        if not (held := self._workspace.vault.get(run)):
+        """Return the run's secrets. If there are none, the server has them dealt again."""
+        if not (held := self._vault.get(run)):
             raise KeyFileError("this run's key is not in the key folder")
         return held
 
     def open_mailbox(self) -> bytes:
+        """Return a new address to which the run key can be sealed."""
         self._mailbox = Mailbox()
         return self._mailbox.address
 
-    def deal(
-        self, request: Envelope, deal: m.Deal, attached: Sequence[Blob]
-    ) -> tuple[m.Dealt, list[EncryptedModel]]:
-        if deal.fresh:
-            secrets, initial = self._found(request.run, attached)
-        else:
-            secrets, initial = self.secrets(request.run), []
+    def deal(self, request: Envelope, deal: m.Deal) -> m.Dealt:
+        """Seal the run's secrets to each site that asked for them."""
+        secrets = self._new_secrets(request.run) if deal.fresh else self.secrets(request.run)
         sealed = {}
         for name, head in deal.hellos.items():
             hello = self._relayed(request, name, head)
@@ -58,9 +46,10 @@ class Dealing:
                 raise RefusedError(f"{name!r} has not asked for the run key")
             body = m.Sealed(secrets=run_key.wrap(secrets, hello.mailbox, request.run, name))
             sealed[name] = request.answer(body, self._agreement).sign(self._identity).head
-        return m.Dealt(key=secrets.key.info, sealed=sealed), initial
+        return m.Dealt(key=secrets.key.info, sealed=sealed)
 
-    def accept(self, request: Envelope, grant: m.Grant, samples: int, shape: m.Shape) -> None:
+    def accept(self, request: Envelope, grant: m.Grant, samples: int, shape: Shape) -> None:
+        """Take the secrets that another site sealed, and so join the run."""
         try:
             sealed = self._relayed(request, grant.dealer, grant.sealed)
         except RefusedError as error:
@@ -83,36 +72,19 @@ class Dealing:
         self._journal.note(
             Entry(run=request.run, event="key", key=info.fingerprint, group=own, shape=shape)
         )
-        self._workspace.vault.put(request.run, secrets)
+        self._vault.put(request.run, secrets)
 
-    def _found(self, run: str, attached: Sequence[Blob]) -> tuple[RunSecrets, list[EncryptedModel]]:
-        """A new key, and the only encryption there will ever be under its initial context."""
-        settings, workspace = self._agreement.settings, self._workspace
+    def retire(self, run: str) -> None:
+        """Never use the key again: each failed check teaches the server about the secret checks."""
+        self._journal.note(Entry(run=run, event="retired"))
+        self._vault.forget(run)
+
+    def _new_secrets(self, run: str) -> RunSecrets:
         if self._journal.of(run).key:
             raise RefusedError("this run already has a key")
-        model = workspace.initial()
-        if attached or workspace.old_key:
-            self._inherit(run, attached, model)
+        settings = self._agreement.settings
         key = generate_key(settings.scheme, max_weight=settings.max_weight)
-        genome = shared_genome(model, settings.training.local)
-        genome.check(settings.max_weight)
-        secrets = RunSecrets(key, self._agreement.capacity)
-        seat = Seat(Scope(run, key.info.fingerprint, settings).source(None).context)
-        packing = Packing.in_run(genome.layout, secrets.capacity)
-        return secrets, [key.upload(genome, packing, seat, workspace.spool)]
-
-    def _inherit(self, run: str, attached: Sequence[Blob], into: nn.Module) -> None:
-        """One old model for each old key. They cannot be checked, so each try tells of the key."""
-        key = self._workspace.old_key
-        if not (key and len(attached) == 1 and version_of(attached[0]) == 1):
-            raise RefusedError(
-                "a version 1 run goes on only if both the server and this site are resumed"
-            )
-        fingerprint, digest = key.info.fingerprint, attached[0].digest
-        if self._journal.inherited.get(fingerprint, digest) != digest:
-            raise RefusedError("this site has already opened another model of the version 1 run")
-        self._journal.note(Entry(run=run, event="inherit", key=fingerprint, model=digest))
-        key.decrypt(OldModel(attached[0]), into, exact=True)
+        return RunSecrets(key, self._agreement.capacity)
 
     def _relayed(self, request: Envelope, sender: str, head: bytes) -> m.Body:
         """Another participant's message, checked against this participant's own roster."""

@@ -1,108 +1,213 @@
-"""A site's work in one round: score the candidates, pick one, and train it."""
+"""A site's work on the model: score the candidates, pick one, train it, and offer the result."""
 
 import math
+import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
-from fedga_secure.errors import RangeError
+from fedga_secure.aggregation.contributor import Contribution, Sent
+from fedga_secure.aggregation.messages import Collect
+from fedga_secure.crypto.engine import Placement
+from fedga_secure.crypto.packing import Packing
+from fedga_secure.crypto.wire import EncryptedModel
+from fedga_secure.errors import RangeError, RefusedError
 from fedga_secure.evolution import bounding
 from fedga_secure.evolution.strategies import strategy_for
+from fedga_secure.genome.flat import Readable
 from fedga_secure.genome.model import Genome
-from fedga_secure.genome.shelf import Copy
+from fedga_secure.genome.snapshots import Snapshot
 from fedga_secure.learning.learner import Learner, Score
-from fedga_secure.learning.workbench import Workbench
-from fedga_secure.protocol.messages import MAX_SCORE, Seconds, Train
+from fedga_secure.learning.runner import LearnerRunner
+from fedga_secure.protocol import messages as m
+from fedga_secure.protocol.envelope import Envelope
+from fedga_secure.protocol.pedigree import Parent, source_of
 from fedga_secure.protocol.records import timed
-from fedga_secure.protocol.site.following import Follower, Origin
-from fedga_secure.protocol.site.opening import Candidate
-from fedga_secure.protocol.site.personal import Personal
+from fedga_secure.protocol.site import auditing, initial
+from fedga_secure.protocol.site.local_parameters import LocalParameters
+from fedga_secure.protocol.site.objections import MisfitError
+from fedga_secure.protocol.site.opening import Candidate, Opener
+from fedga_secure.protocol.site.reach import Reach
+from fedga_secure.protocol.site.refining import Origin, Refiner
 from fedga_secure.protocol.site.updates import Update
-from fedga_secure.protocol.site.workspace import Workspace
+from fedga_secure.protocol.site.workspace import Models
 from fedga_secure.settings.run import Settings
+from fedga_secure.storage import Blob
 
 # The share of the room up to max_weight that momentum may use. The rest is for training itself.
 _MOMENTUMS_ROOM = 0.25
 
 
-class Trained(NamedTuple):
-    report: dict[str, Any]  # the fields of a Report
-    weights: Copy
+@dataclass
+class _Round:
+    """The latest one in which the site trained, until its audit or the next request."""
+
+    number: int
     update: Update | None  # where the strategy bounds it
+    sent: Sent | None = None  # once its group's sum can be opened
 
 
-class Picker:
-    """The model is only a workspace. Local parameters and the follower's cache outlast a round."""
+class ModelWorker:
+    """Does what the server asks of one site's model. The model itself is only a workspace."""
 
-    def __init__(
-        self, name: str, settings: Settings, learner: Learner, workspace: Workspace
-    ) -> None:
-        self._name, self._settings, self._shelf = name, settings, workspace.shelf
-        strategy = strategy_for(settings)
-        self._bench = Workbench(name, settings.seed, learner, workspace.model)
-        self.personal = Personal(name, settings, workspace)
-        self.genome = Genome(workspace.model, workspace=True, local=self.personal.tensors)
+    def __init__(self, name: str, settings: Settings, learner: Learner, models: Models) -> None:
+        self._settings, self._models = settings, models
+        self._strategy = strategy = strategy_for(settings)
+        self._runner = LearnerRunner(name, settings.seed, learner, models.working)
+        self.local = LocalParameters(name, settings, models)
+        self.genome = Genome(models.working, workspace=True, local=self.local.tensors)
         largest = self.genome.check(settings.max_weight)
         self._crowded_from = largest + _MOMENTUMS_ROOM * (settings.max_weight - largest)
-        count = self.genome.layout.weights
-        self._mode, self._is_watched = strategy.pick, strategy.watchful and count > 0
-        self._error = bounding.error(count, settings.max_weight)
-        # Sites that share a shelf are sent the same first candidate, and one copy does for all.
-        is_followed = count > 0 and (strategy.watchful or strategy.refining)
-        self._first = self._shelf.room("first", self.genome) if is_followed else None
-        self._follower = Follower(name, self.genome, self._shelf, strategy, self._error)
-        self._seconds: Seconds = {}
-        self._training_loss: float | None = None  # of the model in the workspace
-        self.verified: Candidate | None = None  # the last that passed its check
 
-    def assess(self, candidates: Sequence[Candidate], margin: float) -> dict[str, Any]:
-        """The fields of a Scores."""
+        count = self.genome.layout.weights
+        self._error = bounding.error(count, settings.max_weight)
+        # Sites that share a store are sent the same first candidate, and one copy does for all.
+        needs_first = count > 0 and (strategy.watchful or strategy.refining)
+        self._first = models.snapshots.reserve("first", self.genome) if needs_first else None
+        self._refiner = Refiner(name, self.genome, models.snapshots, strategy, self._error)
+        self._reach = Reach()
+
+        self._seconds: m.Seconds = {}
+        self._training_loss: float | None = None  # of the working model
+        self._accepted: str | None = None  # the digest of the initial model
+        self._round: _Round | None = None
+        self._last_sent: Sent | None = None
+        self.verified: Candidate | None = None  # the last that passed its checks
+
+    # The initial model
+
+    def propose(
+        self, propose: m.Propose, opener: Opener, spool: Path | None
+    ) -> tuple[m.Proposed, EncryptedModel]:
+        """Encrypt the site's own untrained model, under a context that is never used again."""
+        own, nonce = self._own_initial(), os.urandom(32)
+        initial.redraw(own, set(propose.redraw), self._settings.seed)
+        own.check(self._settings.max_weight)
+        (label,) = Parent.initial(nonce).sums
+        placement = Placement(source_of(opener.scope, 0, label).context)
+        return m.Proposed(nonce=nonce), opener.key.upload(own, opener.packing, placement, spool)
+
+    def compare(self, proposed: Candidate) -> m.Compared:
+        """Hold an initial model against the site's own copy."""
+        if self._models.is_shared:
+            return m.Compared(differing=(), can_redraw=True)
+        proposed.load(self.genome)
+        own, is_trained = self._own_initial(), bool(self._models.start)
+        found = initial.compare(own, self.genome, self._settings, is_trained=is_trained)
+        if not found.differing:
+            self._accepted = proposed.blob.digest
+        return found
+
+    def _own_initial(self) -> Genome:
+        return Genome(self._models.initial(), local=self.local.tensors)
+
+    def _check_initial(self, proposed: Candidate) -> None:
+        if proposed.blob.digest != self._accepted and (found := self.compare(proposed)).differing:
+            name = list(self.genome.names)[found.differing[0]]
+            raise MisfitError(
+                "initial",
+                f"the run's initial model differs from this site's own copy, first in {name!r}. "
+                "All sites must build it the same way, and load any pretrained weights from their "
+                "publisher. Never take a partner's file on trust: chosen weights can expose rows",
+            )
+
+    # A round
+
+    def load(self, candidate: Candidate, *, copy: Snapshot | None = None) -> None:
+        """Decrypt a candidate into the working model, with the local parameters that go with it."""
+        if not candidate.bred_in:
+            self._check_initial(candidate)
+        with timed(self._seconds, "decrypt"):
+            candidate.load(self.genome, copy)
+        self.local.restore(candidate.run, candidate.bred_in)
+        self.verified, self._training_loss = candidate, None
+
+    def assess(self, candidates: Sequence[Candidate], margin: float) -> m.Assessed:
+        """Score the candidates without training."""
         self._seconds = {}
         scores = self._score_each(candidates)
         pick = _pick(scores, margin)
-        return self._report(scores, pick, scores[pick])
+        return m.Assessed(**self._scored(scores, pick, scores[pick]))
 
-    def train(self, candidates: Sequence[Candidate], request: Train, round: int) -> Trained:
-        self._seconds = {}
-        trains_each = self._mode == "after_training"
-        scores = self._score_each(candidates, round if trains_each else None)
-        pick = _pick(scores, request.margin)
+    def train(
+        self, request: Envelope, train: m.Train, candidates: Sequence[Candidate], opener: Opener
+    ) -> tuple[dict[str, Any], Contribution]:
+        """Return the fields of a Trained message but for its offer, and what is to be offered."""
+        self._seconds, round, mode = {}, request.round, self._strategy.pick
+        scores = self._score_each(candidates, round if mode == "after_training" else None)
+        pick = _pick(scores, train.margin)
         if pick:  # training is repeatable, so the best need not be kept in memory
             self.load(candidates[pick])
-        response = None
-        if self._first and self._mode == "before_training" and not self._settings.per_round:
-            origin = Origin.of(request.family, candidates[0], self._name, self._settings)
-            with timed(self._seconds, "train"):
-                response = self._follower.begin(round, origin, self._first, picked_first=not pick)
-        # Even without training, the first population has to come from somewhere.
-        trains_pick = self._mode == "before_training" or round == 1
+        with timed(self._seconds, "train"):
+            response = self._set_out(round, train, candidates, pick)
+
         final = scores[pick]
-        if bool(pick) if trains_each else trains_pick:
+        if self._is_still_to_train(pick, round):
             self._train(round)
             final = self._score()
         is_crowded = self.genome.check(self._settings.max_weight) > self._crowded_from
         if not math.isfinite(final.loss):
             raise RangeError("the held-out loss is not finite (NaN or infinity)")
-        self.personal.keep(candidates[0].run, round, (request.best, candidates[0].bred_in))
-        report = self._report(scores, pick, final) | {
+        self.local.keep(request.run, round, (train.best, candidates[0].bred_in))
+
+        fields = self._scored(scores, pick, final) | {
             "crowded": is_crowded,
             "training_loss": self._training_loss,
             "metrics": {n: rounded(v) for n, v in final.metrics.items() if math.isfinite(v)},
         }
-        weights = self._shelf.lend(self.genome)
-        if not self._first:
-            return Trained(report, weights, None)
-        with timed(self._seconds, "train"):
-            update = Update(self._first, weights, self.genome.layout, self._error)
-            signs = {"length": update.length, "breadth": self._follower.finish(update)}
-        if not self._is_watched:
-            return Trained(report, weights, None)
-        return Trained(report | signs | {"response": response}, weights, update)
+        weights, bounded = self._models.snapshots.borrow(self.genome), None
+        if self._first:
+            with timed(self._seconds, "train"):
+                update = Update(self._first, weights, self.genome.layout, self._error)
+                breadth = self._refiner.finish(update)
+            if self._strategy.watchful:
+                fields |= {"length": update.length, "breadth": breadth, "response": response}
+                bounded = update
+        self._round = _Round(round, bounded)
+        return fields, _contribution(request, opener, weights, bounded)
 
-    def load(self, candidate: Candidate, *, copy: Copy | None = None) -> None:
-        with timed(self._seconds, "decrypt"):
-            candidate.load(self.genome, copy)
-        self.personal.restore(candidate.run, candidate.bred_in)
-        self.verified, self._training_loss = candidate, None
+    def note_revealed(self, sent: Sent) -> None:
+        """The site's upload of this round is now part of a sum, which may be audited."""
+        if round := self._round:
+            round.sent = self._last_sent = sent
+            if round.update:
+                self._reach.note_upload(sent, round.update.length)
+
+    def audit(self, audit: m.Audit, blobs: Sequence[Blob], opener: Opener) -> m.Audited:
+        """Answer the one audit of this round."""
+        round, self._round = self._round, None
+        if not (round and round.sent and round.update):
+            raise RefusedError("the audit is not of this site's last upload")
+        return auditing.answer(audit, blobs, round.number, round.sent, round.update, opener)
+
+    def end_round(self) -> None:
+        """Let go of the trained weights, and of the right to an audit."""
+        self._round = None
+
+    def _set_out(
+        self, round: int, train: m.Train, candidates: Sequence[Candidate], pick: int
+    ) -> float | None:
+        """Check how far the pick has come, and refine it. Gives the last round's response."""
+        if not self._first:
+            return None
+        first, fold = candidates[0], self._refiner.fold(self._first)
+        noise = max(each.pedigree.blend.noise.max() for each in candidates)
+        mutation = noise * math.sqrt(self.genome.layout.weights)
+        self._reach.check(first.bred_in, fold, mutation)
+        if pick:
+            self._reach.check(first.bred_in, self._refiner.fold(self.genome), mutation)
+        self._reach.advance(first.bred_in, fold)
+        if self._strategy.pick != "before_training" or self._settings.per_round:
+            return None
+        origin = Origin.of(train.family, first, self._last_sent)
+        return self._refiner.begin(round, origin, self._first, fold, picked_first=not pick)
+
+    def _is_still_to_train(self, pick: int, round: int) -> bool:
+        if self._strategy.pick == "after_training":
+            return pick > 0  # the first is still in the model, trained
+        # Even without training, the first population has to come from somewhere.
+        return self._strategy.pick == "before_training" or round == 1
 
     def _score_each(
         self, candidates: Sequence[Candidate], train_in: int | None = None
@@ -119,20 +224,39 @@ class Picker:
     def _train(self, round: int) -> None:
         # How long a private round took tells how many people were drawn for it.
         with timed({} if self._settings.privacy else self._seconds, "train"):
-            loss = self._bench.train(round)
+            loss = self._runner.train(round)
         self._training_loss = rounded(loss) if loss is not None and math.isfinite(loss) else None
 
     def _score(self) -> Score:
         with timed(self._seconds, "score"):
-            return self._bench.score()
+            return self._runner.score()
 
-    def _report(self, scores: list[Score], pick: int, final: Score) -> dict[str, Any]:
+    def _scored(self, scores: list[Score], pick: int, final: Score) -> dict[str, Any]:
         return {
             "losses": tuple(rounded(score.loss) for score in scores),
             "pick": pick,
             "fitness": None if math.isnan(final.fitness) else rounded(final.fitness),
             "seconds": self._seconds,
         }
+
+
+def _contribution(
+    request: Envelope, opener: Opener, weights: Snapshot, update: Update | None
+) -> Contribution:
+    """The trained weights, whose update is shortened on its way in if it is over the bound."""
+
+    def values(collect: Collect) -> tuple[Readable, Packing]:
+        if len(collect.members) > opener.capacity:
+            raise RefusedError("the group is larger than the run has room for")
+        if not collect.bound:
+            return weights, opener.packing
+        if not update:
+            raise RefusedError("these settings put no bound on this upload")
+        update.scale = bounding.Bound(collect.bound, update.error).scale(update.length)
+        return update.uploaded, opener.packing
+
+    subject = opener.scope.subject("model", request.round)
+    return Contribution(request.run, request.digest, subject, opener.key, True, values)
 
 
 def _pick(scores: list[Score], margin: float) -> int:
@@ -143,5 +267,5 @@ def _pick(scores: list[Score], margin: float) -> int:
 
 
 def rounded(value: float) -> float:
-    """An exact function of a decryption would tell the server about the key."""
-    return float(f"{max(-MAX_SCORE, min(MAX_SCORE, value)):.4g}")
+    """Round to four digits. An exact function of a decryption would tell the server of the key."""
+    return float(f"{max(-m.MAX_SCORE, min(m.MAX_SCORE, value)):.4g}")

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedga_secure.genome.flat import Readable
 from fedga_secure.genome.layout import Layout
-from fedga_secure.genome.shelf import Between, chunks
+from fedga_secure.genome.snapshots import Interpolated, chunks
 
 
 @dataclass
@@ -33,4 +33,4 @@ class Update:
     def uploaded(self) -> Readable:
         if self.scale == 1:
             return self.trained
-        return Between(self.first, self.trained, self.scale, self.layout)
+        return Interpolated(self.first, self.trained, self.scale, self.layout)

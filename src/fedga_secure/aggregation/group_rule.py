@@ -1,7 +1,4 @@
-"""The rule for a group, which the server plans by and each site checks for itself.
-
-Children are combinations of group sums by construction, so the rule is about the groups alone.
-"""
+"""The rule for a group, which the server plans by and each site checks for itself."""
 
 from collections.abc import Collection, Mapping
 
@@ -24,6 +21,7 @@ def weights(samples: Mapping[str, int], settings: Settings) -> dict[str, int]:
 
 
 def check_size(names: Collection[str], settings: Settings) -> None:
+    """Refuse a group whose sum would not hide each member."""
     if len(set(names)) < len(names):
         raise PrivacyError("a group names one member twice")
     if len(names) < settings.min_group_size:
@@ -34,7 +32,7 @@ def check_size(names: Collection[str], settings: Settings) -> None:
 
 
 def check(names: Collection[str], settings: Settings) -> None:
-    """For a group whose models are summed."""
+    """Refuse a group that may not be averaged: it is too small, or not one of those pinned."""
     check_size(names, settings)
     if settings.groups and set(names) not in map(set, settings.groups):
         raise PrivacyError("a group is not one of those that the settings pin")

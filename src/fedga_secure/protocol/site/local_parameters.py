@@ -14,31 +14,33 @@ from torch import Tensor
 from fedga_secure.crypto import streams
 from fedga_secure.errors import ConfigError, FormatError
 from fedga_secure.genome.local import Values, local_tensors
-from fedga_secure.protocol.site.workspace import Workspace
+from fedga_secure.protocol.site.workspace import Models
 from fedga_secure.settings.run import Settings
 from fedga_secure.storage import write_file
 
 SUFFIX = ".local"
 
 
-class Personal:
-    """Make it before any site has trained the workspace's model."""
+class LocalParameters:
+    """One site's local tensors, by round. Make it before any site has trained the model."""
 
-    def __init__(self, name: str, settings: Settings, workspace: Workspace) -> None:
-        self._name, self._folder = name, workspace.durable
-        self.tensors = local_tensors(workspace.model, settings.training.local)
-        earlier = workspace.earlier.get(name, {})
-        self._initial = _copied({key: earlier.get(key, t) for key, t in self.tensors.items()})
-        self._check(self._initial, "the earlier run")
+    def __init__(self, name: str, settings: Settings, models: Models) -> None:
+        self._name, self._folder = name, models.durable
+        self.tensors = local_tensors(models.working, settings.training.local)
+        earlier = models.earlier.get(name, {})
+        self.initial = _copied({key: earlier.get(key, t) for key, t in self.tensors.items()})
+        self._check(self.initial, "the earlier run")
         self._run: str | None = None
         self._after: dict[int, Values] = {}  # by round
 
     def values(self, run: str, bred_in: int) -> Values:
+        """Return the values that go with the model of this round."""
         self._turn_to(run)
-        return self._after.get(self._last_trained(bred_in), self._initial)
+        return self._after.get(self._last_trained(bred_in), self.initial)
 
     @torch.no_grad()
     def restore(self, run: str, bred_in: int) -> None:
+        """Put those values into the working model."""
         for key, value in self.values(run, bred_in).items():
             self.tensors[key].copy_(value)
 
@@ -55,13 +57,12 @@ class Personal:
             write_file(path, safetensors.torch.save(flat, {"version": "1"}), mode=0o600)
 
     def forget(self, run: str) -> None:
-        """Once the site's model is safely stored."""
+        """Delete the run's file, once the site's model is safely stored."""
         if path := self._file(run):
             path.unlink(missing_ok=True)
 
     def _file(self, run: str) -> Path | None:
-        stem = streams.digest(run, self._name).hex()[:32]
-        return self._folder / (stem + SUFFIX) if self._folder else None
+        return file_of(self._folder, run, self._name) if self._folder else None
 
     def _last_trained(self, by: int) -> int:
         return max((round for round in self._after if round <= by), default=0)
@@ -69,18 +70,10 @@ class Personal:
     def _turn_to(self, run: str) -> None:
         if run == self._run or not self.tensors:
             return
-        after: dict[int, dict[str, Tensor]] = {}
-        if (path := self._file(run)) and path.exists():
-            try:
-                flat = safetensors.torch.load(path.read_bytes())
-            except (OSError, safetensors.SafetensorError) as error:
-                raise FormatError(f"cannot read the local parameters in {path}: {error}") from None
-            for label, tensor in flat.items():
-                round, _, key = label.partition(" ")
-                after.setdefault(int(round), {})[key] = tensor
-            for each in after.values():
-                self._check(each, str(path))
-        self._run, self._after = run, dict(after)
+        after = stored(path) if (path := self._file(run)) else {}
+        for each in after.values():
+            self._check(each, str(path))
+        self._run, self._after = run, after
 
     def _check(self, values: Values, source: str) -> None:
         ours, theirs = (
@@ -88,6 +81,26 @@ class Personal:
         )
         if ours != theirs:
             raise ConfigError(f"{self._name}'s local parameters in {source} are for another model")
+
+
+def file_of(folder: Path, run: str, site: str) -> Path:
+    """Return where a site keeps its local parameters during a run."""
+    return folder / (streams.digest(run, site).hex()[:32] + SUFFIX)
+
+
+def stored(path: Path) -> dict[int, Values]:
+    """Return the values in such a file, by the round after which the site had them."""
+    if not path.exists():
+        return {}
+    try:
+        flat = safetensors.torch.load(path.read_bytes())
+    except (OSError, safetensors.SafetensorError) as error:
+        raise FormatError(f"cannot read the local parameters in {path}: {error}") from None
+    after: dict[int, dict[str, Tensor]] = {}
+    for label, tensor in flat.items():
+        round, _, key = label.partition(" ")
+        after.setdefault(int(round), {})[key] = tensor
+    return dict(after)
 
 
 def _copied(tensors: Values) -> Values:

@@ -11,17 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedga_secure.aggregation.contributor import Sent
 from fedga_secure.arrays import Floats
 from fedga_secure.crypto import folds
 from fedga_secure.evolution.strategies import Strategy
 from fedga_secure.genome import refinement
 from fedga_secure.genome.flat import Readable
 from fedga_secure.genome.model import Genome
-from fedga_secure.genome.shelf import Between, Copy, Shelf, chunks
-from fedga_secure.protocol.pedigree import Family
+from fedga_secure.genome.snapshots import Interpolated, Snapshot, SnapshotStore, chunks
+from fedga_secure.protocol.pedigree import Family, Parent
 from fedga_secure.protocol.site.opening import Candidate
 from fedga_secure.protocol.site.updates import Update
-from fedga_secure.settings.run import Settings
 
 # Refining feeds on its own result, and would let the sites' rounding errors grow apart.
 PLAIN_EVERY = 4
@@ -38,19 +38,22 @@ class Origin(NamedTuple):
     samples: int  # behind P
 
     @classmethod
-    def of(cls, family: Family, candidate: Candidate, name: str, settings: Settings) -> "Origin":
-        first, digest = candidate.pedigree.blend.weights, candidate.blob.digest
-        rounds = np.array([total.round if total else 0 for total in family.sums])
-        newest = first[0] * (rounds == rounds.max())
-        if len(first) > 1 or newest.sum() < first[0].sum():
-            return cls(digest, int(rounds.max()), None, 0, 0)
-        share, samples = 0.0, 0
-        for total, weight in zip(family.sums, newest / newest.sum(), strict=True):
-            samples += sum(each.samples for each in total.members) if total and weight else 0
-            if total and name in (weights := total.weights(settings)):
-                share += weight * weights[name] / sum(weights.values())
-        momentum = float(newest.sum() / first[0].sum() - 1)
-        return cls(digest, int(rounds.max()), momentum, share, samples)
+    def of(cls, family: Family, candidate: Candidate, sent: Sent | None) -> "Origin":
+        """Read the pedigree. `sent` is the site's latest upload that went into a sum."""
+        blend, digest = candidate.pedigree.blend, candidate.blob.digest
+        weights = blend.weights[0] * blend.shares
+        newest = weights * [parent.round == family.round for parent, _ in family.sums]
+        if len(blend.weights) > 1 or newest.sum() < weights.sum():
+            return cls(digest, family.round, None, 0, 0)
+
+        share, parents = 0.0, set[Parent]()
+        for (parent, label), weight in zip(family.sums, newest / newest.sum(), strict=True):
+            if weight and label == parent.sums[0]:
+                parents.add(parent)
+            if sent and label == sent.label:
+                share = weight * sent.weight
+        momentum = float(newest.sum() / weights.sum() - 1)
+        return cls(digest, family.round, momentum, share, sum(each.samples for each in parents))
 
 
 @dataclass
@@ -59,9 +62,9 @@ class _Round:
 
     number: int
     digest: str  # of its first candidate
-    parent: Copy
+    parent: Snapshot
     doubt: float  # the share of a guess that is left in `parent`
-    start: Copy
+    start: Snapshot
     in_step: bool  # it started where the others did
     first_fold: Floats
     parent_fold: Floats
@@ -70,15 +73,19 @@ class _Round:
     update: Update | None = None
 
 
-class Follower:
+class Refiner:
+    """One site's memory of the last round, and what it makes of the next candidate."""
+
     def __init__(
-        self, name: str, genome: Genome, shelf: Shelf, strategy: Strategy, error: float
+        self, name: str, genome: Genome, snapshots: SnapshotStore, strategy: Strategy, error: float
     ) -> None:
-        self._name, self._genome, self._shelf = name, genome, shelf
+        self._name, self._genome, self._snapshots = name, genome, snapshots
         self._strategy, self._error = strategy, error
         self._last: _Round | None = None
 
-    def begin(self, round: int, origin: Origin, first: Copy, picked_first: bool) -> float | None:
+    def begin(
+        self, round: int, origin: Origin, first: Snapshot, first_fold: Floats, picked_first: bool
+    ) -> float | None:
         """Refine the model, which holds the pick. Gives the last round's response, if known."""
         last, self._last = self._last, None
         if origin.momentum is None or not picked_first:
@@ -91,13 +98,13 @@ class Follower:
             last = None
 
         parent: Readable = first
-        first_fold = parent_fold = self._fold(first)
+        parent_fold = first_fold
         doubt, own_part = float(origin.momentum > 0), 1 / (1 + origin.momentum)
         if last:
-            parent = Between(last.parent, first, own_part, self._genome.layout)
+            parent = Interpolated(last.parent, first, own_part, self._genome.layout)
             parent_fold = last.parent_fold + own_part * (first_fold - last.parent_fold)
             doubt = last.doubt * (1 - own_part)
-        kept = self._shelf.put((self._name, "parent"), self._genome, parent)
+        kept = self._snapshots.save((self._name, "parent"), self._genome, parent)
         was_in_step = last is not None and last.in_step
         updates = self._updates(last, parent_fold, origin.share) if last and was_in_step else None
         is_due = self._strategy.refining and origin.samples >= self._strategy.refining_from
@@ -105,7 +112,7 @@ class Follower:
         is_refined = was_in_step and not is_plain
         if last and is_refined:
             refinement.refine(self._genome, kept, last.start)
-        start = self._shelf.put((self._name, "start"), self._genome)
+        start = self._snapshots.save((self._name, "start"), self._genome)
         self._last = _Round(
             number=round,
             digest=origin.digest,
@@ -115,7 +122,7 @@ class Follower:
             in_step=is_refined or (is_plain and doubt < _KNOWN),
             first_fold=first_fold,
             parent_fold=parent_fold,
-            start_fold=self._fold(start),
+            start_fold=self.fold(start),
             before=updates,
         )
         return self._response(last.before, updates) if last and last.before and updates else None
@@ -134,7 +141,7 @@ class Follower:
         assert last.update
         if share > 0.5:  # the others' part would drown in the rounding of its own
             return None
-        trained = self._fold(last.update.trained)
+        trained = self.fold(last.update.trained)
         uploaded = last.first_fold + last.update.scale * (trained - last.first_fold)
         others = parent - last.start_fold - share * (uploaded - last.start_fold)
         return trained - last.start_fold, others
@@ -146,5 +153,6 @@ class Follower:
             return None
         return round(float(own @ others / lengths.prod()), 2)
 
-    def _fold(self, values: Readable) -> Floats:
+    def fold(self, values: Readable) -> Floats:
+        """Return a model's fold under signs that never change, so that rounds compare."""
         return folds.of_values(values, self._genome.layout, b"always the same")

@@ -1,0 +1,42 @@
+"""Which studies a site may join. Sums that differ by little give the difference away."""
+
+from collections.abc import Sequence
+
+from fedga_secure.parties.journal import Study
+from fedga_secure.settings.run import Settings
+
+
+def objection(new: Study, earlier: Sequence[Study], settings: Settings) -> str | None:
+    """Say why a site must not join a study, given those whose sums it has added to."""
+    alike = [study for study in earlier if _may_be_same_people(new, study, settings)]
+    if any(study.partners == new.partners and not _more_people(new, study) for study in alike):
+        return None  # its sums show nothing that the earlier ones did not
+
+    for study in reversed(alike):
+        differing = sorted(set(study.partners) ^ set(new.partners))
+        if 0 < len(differing) < settings.min_group_size:
+            return (
+                f"this site took part in {study.title} with the same people, and the partners now "
+                f"differ only by {', '.join(differing)}. The two studies' sums would give "
+                "away the statistics of those who differ"
+            )
+        change = _more_people(new, study)
+        if not differing and abs(change) < settings.min_people and not settings.privacy:
+            return (
+                f"this site took part in {study.title} with the same partners, and now has "
+                f"{abs(change)} {'more' if change > 0 else 'fewer'} people. The two studies' sums "
+                "would give away those few"
+            )
+    return None
+
+
+def _may_be_same_people(new: Study, old: Study, settings: Settings) -> bool:
+    if new.cohort and old.cohort:
+        return new.cohort.may_be(old.cohort, settings.min_people)
+    return True
+
+
+def _more_people(new: Study, old: Study) -> int:
+    if new.cohort and old.cohort:
+        return new.cohort.people - old.cohort.people
+    return new.samples - old.samples

@@ -1,0 +1,114 @@
+"""What the protocol is given of one site's part in a job."""
+
+from collections.abc import Callable, Iterator, Mapping, Sized
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from fedga_secure.analyses.sums import Analysis
+from fedga_secure.config.file import Config
+from fedga_secure.crypto import streams
+from fedga_secure.data.rows import Rows
+from fedga_secure.disclosure.small_counts import head_count
+from fedga_secure.errors import ConfigError, DataError
+from fedga_secure.parties.cohort import Cohort
+from fedga_secure.protocol.site.workspace import SiteData
+from fedga_secure.runtime.job import Job
+from fedga_secure.runtime.row_job import RowJob
+from fedga_secure.settings.run import Settings
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+@dataclass(frozen=True)
+class OwnAnalysis:
+    """A user's generator of sums, with each site's data for it."""
+
+    function: Callable[..., Analysis[Any]]
+    data: Mapping[str, Any]
+    settings: Settings
+
+    def __post_init__(self) -> None:
+        if self.settings.privacy:
+            raise ConfigError("an analysis of your own adds no noise, so it cannot go with privacy")
+        if unsized := [name for name, data in self.data.items() if not isinstance(data, Sized)]:
+            raise DataError(f"the data of {unsized[0]} must have a len(): its number of people")
+
+    @property
+    def name(self) -> str:
+        """By which the sites compare their analyses."""
+        return getattr(self.function, "__qualname__", type(self.function).__name__)[:200]
+
+    def at(self, site: str, *model: "nn.Module") -> Analysis[Any]:
+        """Run it at one site, once it is known that there are people enough to hide each other."""
+        data, fewest = self.data[site], self.settings.min_people
+        if not (yield from head_count(len(data), fewest)).is_enough:
+            raise DataError(
+                f"without any one site, fewer than {fewest} people are left (min_people), so the "
+                "sums would show single people"
+            )
+        analysis = self.function(data, *model)
+        if not isinstance(analysis, Iterator):
+            raise ConfigError(f"the analysis {self.name} must yield the numbers that are summed")
+        return (yield from analysis)
+
+    def cohort(self, site: str) -> Cohort:
+        """Its rows are not known, so the site's other runs of it count as of the same people."""
+        return Cohort.of(len(self.data[site]), self.name)
+
+
+def of_analysis(analysis: OwnAnalysis, site: str) -> SiteData:
+    """Return a site's part in a run that has no model."""
+    return SiteData(
+        samples=max(1, len(analysis.data[site])),
+        preparation=partial(analysis.at, site),
+        cohort=analysis.cohort(site),
+        analysis=analysis.name,
+    )
+
+
+def of_job(
+    job: Job, site: str, settings: Settings, analysis: OwnAnalysis | None, *, has_journal: bool
+) -> SiteData:
+    """Return a site's part in a job. One that `has_journal` compares it with earlier ones."""
+    learner = job.learner(site)
+    preparation = getattr(learner, "preparation", None)
+    if analysis:
+        return SiteData(
+            samples=learner.samples,
+            learner=learner,
+            preparation=preparation,
+            evaluation=partial(analysis.at, site),
+            cohort=analysis.cohort(site),
+            analysis=analysis.name,
+        )
+    if not isinstance(job, RowJob):
+        return SiteData(learner.samples, learner, preparation)
+
+    own = job.learners[site]
+    parts = [rows for rows in (own.training, own.held_out, own.test) if rows]
+    return SiteData(
+        samples=learner.samples,
+        learner=learner,
+        preparation=preparation,
+        evaluation=partial(job.evaluation, site),
+        cohort=_cohort(parts, settings) if has_journal else None,
+        digest=_digest(parts) if job.protection else "",
+    )
+
+
+def _cohort(parts: list[Rows], settings: Settings) -> Cohort:
+    features = settings.columns.features if isinstance(settings, Config) else []
+    rows = (
+        numbers.tobytes() + codes.tobytes()
+        for part in parts
+        for numbers, codes in zip(part.numbers, part.codes, strict=True)
+    )
+    columns = streams.digest(*features, *parts[0].numbers.shape[1:]).hex()[:32]
+    return Cohort.of(sum(part.people for part in parts), columns, rows)
+
+
+def _digest(parts: list[Rows]) -> str:
+    arrays = (array for part in parts for array in (part.numbers, part.codes, part.y))
+    return streams.digest(*(array.tobytes() for array in arrays)).hex()
