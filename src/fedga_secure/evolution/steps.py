@@ -47,6 +47,7 @@ class Memory:
     bred_in: int = 0  # the last of them
     membership: Membership = field(default_factory=Membership)  # of those who are asked
     last_groups: Groups = ()  # as they were planned for the last round
+    last_summed: Groups = ()
     rota: Rota = field(default_factory=Rota)
     parents: tuple[tuple[float, ...], ...] = ((1.0,),)  # candidates x the sums that they came from
     momentum: float = 0.0  # of the last children
@@ -184,6 +185,12 @@ def attend(
 ) -> Memory:
     """Take in who made its upload, and who was asked for one in vain."""
     return replace(memory, membership=memory.membership.after(round, uploaded, missed))
+
+
+def note_sums(memory: Memory, summed: Sequence[tuple[str, ...]]) -> tuple[Memory, bool]:
+    """Take in the groups that were summed, and tell whether any site had other partners before."""
+    is_regrouped = bool(memory.last_summed) and set(memory.last_summed) != set(summed)
+    return replace(memory, last_summed=tuple(summed) or memory.last_summed), is_regrouped
 
 
 def audit(
