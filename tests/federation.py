@@ -18,7 +18,7 @@ from support import SGD, Seeker, blobs, ok
 import fedga_secure as fedga
 from fedga_secure import cli
 from fedga_secure.crypto import mixing
-from fedga_secure.network import greeting, line, seats, transport
+from fedga_secure.network import client, headers, presence, transport
 from fedga_secure.parties import roster
 from fedga_secure.parties.folder import KeyFolder
 from fedga_secure.runtime.site import Site
@@ -95,7 +95,7 @@ def serve_a_wrong_model_in_round_3():
     fedga.serve("federation.toml", out="hub", on_round=cheat)
 
 
-def wait_for(condition, seconds=90):
+def wait_for(condition, seconds=60):
     end = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < end, logs()
@@ -163,8 +163,8 @@ def _party(name, environment, function, arguments):
     os.environ.clear(), os.environ.update(environment)
     with Path(f"{name}.log").open("a") as file:
         os.dup2(file.fileno(), 1), os.dup2(file.fileno(), 2)
-    greeting.HEARTBEAT, seats.VACANT_AFTER, seats.OFFLINE_AFTER = 0.2, 1.5, OFFLINE_AFTER
-    line._PAUSE, line._BRIEFLY, transport._RECONNECTING, transport._RESTARTING = 0.1, 0.5, 4, 8
+    headers.HEARTBEAT, presence.REPLACEABLE_AFTER, presence.OFFLINE_AFTER = 0.2, 1.5, OFFLINE_AFTER
+    client._PAUSE, client._BRIEFLY, transport._RECONNECTING, transport._RESTARTING = 0.1, 0.5, 4, 8
     _with_gates(name)
     function(*arguments)
 

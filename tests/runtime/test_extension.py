@@ -16,7 +16,7 @@ import fedga_secure as fedga
 
 def run(rounds, sites=None, out="run", **options):
     sites = sites or [Seeker(target) for target in range(3)]
-    defaults = {"strategy": "fedavg", "out": out, "resume": bool(out)}
+    defaults = {"strategy": "fedavg", "out": out, "resume": bool(out) and Path(out).exists()}
     return fedga.train(vector(torch.zeros(5)), sites, rounds=rounds, **defaults | options)
 
 
@@ -112,7 +112,8 @@ def test_an_extension_that_is_stopped_at_any_flush_is_resumed(monkeypatch):
 def test_a_private_run_is_extended_only_with_a_larger_budget():
     def private(rounds, epsilon):
         privacy = fedga.Privacy(epsilon=epsilon)
-        return on_datasets(nn.Linear(6, 2), rounds=rounds, privacy=privacy, out="run", resume=True)
+        options = {"privacy": privacy, "out": "run", "resume": rounds > 1}
+        return on_datasets(nn.Linear(6, 2), rounds=rounds, **options)
 
     private(1, 1)
     with pytest.raises(fedga.FedGAError, match="already spent"):
@@ -122,7 +123,7 @@ def test_a_private_run_is_extended_only_with_a_larger_budget():
 
 def test_from_the_command_line():
     options = ["run", "--participants", 3, "--out", "run", "--resume"]
-    ok(*options, "--rounds", 1)
+    ok(*options[:-1], "--rounds", 1)
     scaling = read("run/preprocessing.json")
     assert "already finished" in ok(*options)
     assert "same sites" in cli("run", "--out", "run", "--resume", "--rounds", 3).err

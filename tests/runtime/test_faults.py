@@ -60,7 +60,9 @@ def test_a_full_disk_or_ctrl_c_at_many_writes(failure, monkeypatch):
                 break
             except (StorageError, KeyboardInterrupt) as error:
                 assert error is failure or "No space left" in str(error)
-        assert torch.allclose(flat(run(f"out{point}", resume=True).model), expected, atol=1e-4)
+        has_begun = Path(f"out{point}/checkpoint").exists()
+        again = run(f"out{point}", resume=has_begun)
+        assert torch.allclose(flat(again.model), expected, atol=1e-4)
         assert rounds_in(f"out{point}") == 3
     assert point > 100
 

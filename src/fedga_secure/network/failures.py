@@ -10,9 +10,17 @@ import httpx
 from flwr.supercore.error import ApiErrorCode, FlowerError
 
 from fedga_secure.errors import NetworkError
-from fedga_secure.network.greeting import VERSION_HEADER
+from fedga_secure.network.headers import VERSION_HEADER
 
 _PASSING = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS}
+# OpenSSL's codes for what only VERIFY_X509_STRICT refuses, which Python sets from 3.13 on.
+_NOT_RFC_5280 = range(78, 95)
+_REISSUE = (
+    ". From version 3.13 on, Python holds certificates to RFC 5280. Have the authority's "
+    "certificate issued again with 'keyUsage = critical, keyCertSign', 'basicConstraints = "
+    "critical, CA:TRUE' and a subject key identifier, and the server's with an authority key "
+    "identifier; or let the coordinator make one with `fedga keys certificate`"
+)
 
 
 class Unreachable(NetworkError):
@@ -20,7 +28,7 @@ class Unreachable(NetworkError):
 
 
 def route(address: str) -> str:
-    """The address, and the proxy if the environment puts one in the way. Never its password."""
+    """Name the address, and any proxy that the environment puts in the way, without password."""
     proxies = getproxies()
     scheme = next((scheme for scheme in ("https", "all") if proxies.get(scheme)), None)
     if not scheme or proxy_bypass(urlsplit(f"//{address}").hostname or ""):
@@ -30,6 +38,7 @@ def route(address: str) -> str:
 
 
 def explain(error: httpx.HTTPError, address: str, logged_in: bool) -> NetworkError:
+    """Return the error to show for a failed call. It is an Unreachable if another try may help."""
     where = route(address)
     if isinstance(error, httpx.HTTPStatusError):
         return _explain_status(error.response, where, logged_in)
@@ -37,7 +46,8 @@ def explain(error: httpx.HTTPError, address: str, logged_in: bool) -> NetworkErr
     while cause and not isinstance(cause, OSError):
         cause = cause.__cause__ or cause.__context__
     if isinstance(cause, ssl.SSLCertVerificationError):
-        return NetworkError(f"the TLS certificate of {where} is refused: {cause.verify_message}")
+        refusal = f"the TLS certificate of {where} is refused: {cause.verify_message}"
+        return NetworkError(refusal + (_REISSUE if cause.verify_code in _NOT_RFC_5280 else ""))
     if isinstance(cause, socket.gaierror):
         return Unreachable(f"the address {where} is unknown: {cause.strerror}")
     if logged_in:

@@ -19,13 +19,14 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from fedga_secure.network import greeting
+from fedga_secure.network import headers
 from fedga_secure.network.link import Link
-from fedga_secure.network.seats import Seat
+from fedga_secure.network.presence import Presence
 from fedga_secure.runtime.coordinator import log
 from fedga_secure.storage import CHUNK
 
 _MAX_BODY = CHUNK + (1 << 20)
+_START = "http.response.start"
 _BODY = "http.response.body"
 _SLICE = 1 << 18  # bytes sent at once: a connection's TLS buffers keep their largest size
 _HOLD = 10.0  # seconds for which a call for messages waits for one
@@ -41,20 +42,22 @@ _CALLS: dict[str, Any] = {
 
 
 class Fleet:
-    """An ASGI app."""
+    """The ASGI app behind the server's port. It lets the roster's sites reach the `Link`."""
 
     def __init__(self, link: Link) -> None:
-        self._link, self._closing = link, False
-        self._seats = {seat.node_id: seat for seat in link.seats.values()}
+        self._link = link
+        self._closing = False
+        self._sites = {site.node_id: site for site in link.sites.values()}
         # Where Flower's authentication looks for the nodes' keys.
         self.state = SimpleNamespace(linkstate_factory=SimpleNamespace(state=lambda: link))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._link.loop, scope["app"] = asyncio.get_running_loop(), self
+        self._link.loop = asyncio.get_running_loop()
+        scope["app"] = self
         response = await http_error_translator(Request(scope, receive), self._respond)
-        response.headers[greeting.VERSION_HEADER] = str(greeting.VERSION)
-        status, headers, body = response.status_code, response.raw_headers, response.body
-        await send({"type": "http.response.start", "status": status, "headers": headers})
+        response.headers[headers.VERSION_HEADER] = str(headers.VERSION)
+        status, body = response.status_code, response.body
+        await send({"type": _START, "status": status, "headers": response.raw_headers})
         for at in range(0, len(body), _SLICE):
             await send({"type": _BODY, "body": body[at : at + _SLICE], "more_body": True})
         await send({"type": _BODY})
@@ -62,8 +65,8 @@ class Fleet:
     def close(self) -> None:
         """Let go of the calls that are waiting for a message."""
         self._closing = True
-        for seat in self._seats.values():
-            self._link.wake(seat)
+        for site in self._sites.values():
+            self._link.wake(site)
 
     async def _respond(self, request: Request) -> Response:
         call = request.state.protobuf_request = await _read(request)
@@ -71,8 +74,8 @@ class Fleet:
             authenticate_node(request)
         finally:
             del request.state.protobuf_request  # the connection would keep it until its next call
-        session = request.headers.get(greeting.SESSION_HEADER, "")
-        version = greeting.version_in(request.headers)
+        session = request.headers.get(headers.SESSION_HEADER, "")
+        version = headers.version_in(request.headers)
         if isinstance(call, fleet_pb2.ActivateNodeRequest):
             result = await self._log_in(call, session, version)
         else:
@@ -81,31 +84,32 @@ class Fleet:
 
     async def _log_in(self, call: fleet_pb2.ActivateNodeRequest, session: str, version: int) -> Any:
         response = handlers.activate_node(call, self._link)
-        seat = self._seats[response.node_id]
-        if not await seat.is_free_for(session):
-            log.warning("Refused a second `join` as %s, who is connected already.", seat.name)
+        site = self._sites[response.node_id]
+        if not await site.admits(session):
+            log.warning("Refused a second `join` as %s, who is connected already.", site.name)
             raise HTTPException(409)
-        if version != greeting.VERSION:
-            seat.session, seat.excuse = None, greeting.version_mismatch(seat.name, version)
-            log.warning(seat.excuse)
+        if version != headers.VERSION:
+            site.session = None
+            site.why_absent = headers.version_mismatch(site.name, version)
+            log.warning(site.why_absent)
             return response
-        if seat.logins and seat.session != session:
-            log.info("%s has joined again, from a new process.", seat.name)
-        self._link.withdraw(seat.name)  # it is sent anew if it is still wanted
-        seat.take(session)
+        if site.logins and site.session != session:
+            log.info("%s has joined again, from a new process.", site.name)
+        self._link.withdraw(site.name)  # it is sent anew if it is still wanted
+        site.log_in(session)
         self._link.changed.set()
         return response
 
     async def _handle(self, call: Any, session: str) -> Any:
-        link, leaving = self._link, isinstance(call, fleet_pb2.DeactivateNodeRequest)
-        seat = self._seats[call.node_id if leaving else call.node.node_id]
-        if seat.session == session:
-            seat.heard_at = link.clock()
-        else:
+        link = self._link
+        leaving = isinstance(call, fleet_pb2.DeactivateNodeRequest)
+        site = self._sites[call.node_id if leaving else call.node.node_id]
+        if site.session != session:
             raise HTTPException(409)
+        site.heard_at = link.clock()
         match call:
             case fleet_pb2.PullMessagesRequest():
-                return await self._next_message(call, seat)
+                return await self._next_message(call, site)
             case message_pb2.PullObjectRequest():
                 return handlers.pull_object(call, link)
             case fleet_pb2.PushMessagesRequest():
@@ -114,26 +118,27 @@ class Fleet:
                 return handlers.push_object(call, link)
             case heartbeat_pb2.SendNodeHeartbeatRequest():
                 return handlers.send_node_heartbeat(call, link)
-        seat.session = None
+        site.session = None
         link.changed.set()
         return fleet_pb2.DeactivateNodeResponse()
 
-    async def _next_message(self, call: fleet_pb2.PullMessagesRequest, seat: Seat) -> Any:
+    async def _next_message(self, call: fleet_pb2.PullMessagesRequest, site: Presence) -> Any:
         """Holding the call until there is a message saves the delay of polling."""
-        login = seat.logins
+        login = site.logins
         with suppress(TimeoutError):
             async with asyncio.timeout(_HOLD):
-                while seat.logins == login and not self._closing:
-                    seat.mail.clear()
+                while site.logins == login and not self._closing:
+                    site.has_request.clear()
                     response = handlers.pull_messages(call, self._link, self._link.object_store)
                     if response.messages_list:
                         return response
-                    await seat.mail.wait()
+                    await site.has_request.wait()
         return fleet_pb2.PullMessagesResponse()
 
 
 async def _read(request: Request) -> Any:
-    kind, length = _CALLS.get(request.scope["path"]), request.headers.get("content-length", "")
+    kind = _CALLS.get(request.scope["path"])
+    length = request.headers.get("content-length", "")
     if not kind or request.method != "POST":
         raise HTTPException(403)
     if "transfer-encoding" in request.headers or not length.isdecimal() or int(length) > _MAX_BODY:

@@ -21,9 +21,9 @@ from fedga_secure.learning.objective import Loss, Metric
 from fedga_secure.learning.samples import Collate
 from fedga_secure.migrate import stopped_run
 from fedga_secure.migrate.journal import open_journal
-from fedga_secure.network import party
-from fedga_secure.network.line import Line
-from fedga_secure.network.node import Dialer
+from fedga_secure.network import arguments
+from fedga_secure.network.client import Client
+from fedga_secure.network.node import Connector
 from fedga_secure.parties.agreement import Agreement
 from fedga_secure.parties.folder import KeyFolder
 from fedga_secure.parties.roster import Roster
@@ -44,26 +44,26 @@ T = TypeVar("T")
 _TALLIES_LIMIT = 256 << 20  # bytes of statistics: far above the widest table's
 
 
-class _Member:
+class _Credentials:
     """A site's identity in one federation, with its run keys and its journal."""
 
     def __init__(
         self, config: Config, name: str | None, keys: str | Path, passphrase: str | None
     ) -> None:
-        self.keys, self.address = KeyFolder(Path(keys)), party.address_in(config)
+        self.keys, self.address = KeyFolder(Path(keys)), arguments.address_in(config)
         roster = config.roster.participants.values()
-        self.name = name or party.own_name(self.keys, config, roster, "a participant")
-        self.identity = self.keys.load(self.name, party.passphrase_or_variable(passphrase))
+        self.name = name or arguments.own_name(self.keys, config, roster, "a participant")
+        self.identity = self.keys.load(self.name, arguments.passphrase_or_variable(passphrase))
         self.token = self.identity.passphrase_for("run keys")
         self.vault = Vault(self.keys, self.name, self.token)
         self.journal = open_journal(self.keys.file(self.name, "journal"), self.name)
         self.journal.check_writable()
         trusted = config.network.certificate and config.locate(config.network.certificate)
-        self.dialer = Dialer(self.address, trusted, self.identity)
+        self.connector = Connector(self.address, trusted, self.identity)
 
 
 def join(
-    config: party.ConfigSource,
+    config: arguments.ConfigSource,
     model: nn.Module | None = None,
     data: Any = None,
     *,
@@ -111,9 +111,9 @@ def join(
     Example:
         >>> result = fedga.join("federation.toml", model, dataset, rounds=10)
     """
-    config = party.agreed(config, settings)
-    member = _Member(config, name, keys, passphrase)
-    name = member.name
+    config = arguments.agreed_config(config, settings)
+    own = _Credentials(config, name, keys, passphrase)
+    name = own.name
     given = {"test": test, "loss": loss, "metric": metric, "collate_fn": collate_fn}
     given["validation"] = None if validation is None else {name: validation}
     if model is None:
@@ -122,11 +122,11 @@ def join(
         raise ConfigError("join needs this site's data: a dataset or a Learner")
 
     folder = SiteFolder(Path(out or fresh_path(f"{name}-")))
-    beginning = _beginning(member, folder, config, resume, start_from)
+    beginning = _beginning(own, folder, config, resume, start_from)
     extends = beginning.extension.run if beginning.extension else None
     agreement = Agreement(config, Roster.from_section(config.roster), extends)
 
-    with member.keys.in_use(name, member.address):
+    with own.keys.in_use(name, own.address):
         if model is None:
             job = beginning.job_of(config, name)
         else:
@@ -134,37 +134,37 @@ def join(
             job = job.starting_from(beginning.earlier)
         device = device or config.device
         working, layout = _checked(job, config, device)
-        log.info("Joining %s as %s", member.address, name)
+        log.info("Joining %s as %s", own.address, name)
         if on_ready:
             on_ready(job)
 
         with folder.claim():
-            journal = member.journal
+            journal = own.journal
             job = job.protected(config, working, journal, local=False)
             if job.protection and not journal.has_open_run:
                 job.protection.check_budgets()
-            own = beginning.models(job, working, device, folder.spool, member.keys.path)
+            held = beginning.models(job, working, device, folder.spool, own.keys.path)
             inherit = beginning.inherit(job, config)
-            workspace = Workspace(own, member.vault, folder.spool, journal, inherit, pool_again)
+            workspace = Workspace(held, own.vault, folder.spool, journal, inherit, pool_again)
             own_analysis = OwnAnalysis(analysis, {name: data}, config) if analysis else None
             brought = site_data.of_job(job, name, config, own_analysis, has_journal=True)
-            output = SiteOutput(folder, name, config, agreement, job, own, journal)
-            site = Site(member.identity, agreement, brought, workspace, journal, output, on_round)
+            output = SiteOutput(folder, name, config, agreement, job, held, journal)
+            site = Site(own.identity, agreement, brought, workspace, journal, output, on_round)
 
             _take_part(
-                Line(member.dialer, site, folder.spool, _limit(agreement, layout), wait),
+                Client(own.connector, site, folder.spool, _limit(agreement, layout), wait),
                 site,
                 output,
             )
             result = output.result(site.delivered.results if analysis and site.delivered else None)
             if site.run and site.is_closed:
-                _forget(member, site, beginning, site.run)
+                _forget(own, site, beginning, site.run)
                 folder.close()
             return result
 
 
 def join_analysis(
-    config: party.ConfigSource,
+    config: arguments.ConfigSource,
     analysis: Callable[[Any], Analysis[T]],
     data: Any,
     *,
@@ -189,19 +189,19 @@ def join_analysis(
     Example:
         >>> fedga.join_analysis("federation.toml", mean, ages)
     """
-    config = party.agreed(config, settings)
-    member = _Member(config, name, keys, passphrase)
+    config = arguments.agreed_config(config, settings)
+    own = _Credentials(config, name, keys, passphrase)
     agreement = Agreement(config, Roster.from_section(config.roster))
-    brought = site_data.of_analysis(OwnAnalysis(analysis, {member.name: data}, config), member.name)
-    with member.keys.in_use(member.name, member.address), tempfile.TemporaryDirectory() as scratch:
-        workspace = Workspace(None, member.vault, Path(scratch), pool_again=pool_again)
-        site = Site(member.identity, agreement, brought, workspace, member.journal)
-        Line(member.dialer, site, Path(scratch), _TALLIES_LIMIT, wait).attend()
+    brought = site_data.of_analysis(OwnAnalysis(analysis, {own.name: data}, config), own.name)
+    with own.keys.in_use(own.name, own.address), tempfile.TemporaryDirectory() as scratch:
+        workspace = Workspace(None, own.vault, Path(scratch), pool_again=pool_again)
+        site = Site(own.identity, agreement, brought, workspace, own.journal)
+        Client(own.connector, site, Path(scratch), _TALLIES_LIMIT, wait).run()
         if site.fatal:
             raise site.fatal
         assert site.run
         result: T = site.participant.prepared(site.run)
-        member.vault.forget(site.run)
+        own.vault.forget(site.run)
         return result
 
 
@@ -214,12 +214,16 @@ def _with_own_file(config: Config, name: str, data: Any, given: dict[str, Any]) 
 
 
 def _beginning(
-    member: _Member, folder: SiteFolder, config: Config, resume: bool, start_from: str | Path | None
+    own: _Credentials,
+    folder: SiteFolder,
+    config: Config,
+    resume: bool,
+    start_from: str | Path | None,
 ) -> Beginning:
     extension, stopped = resuming.at_site(folder, config, resume), None
-    is_new_extension = extension and not folder.receipt and not member.journal.has_open_run
+    is_new_extension = extension and not folder.receipt and not own.journal.has_open_run
     if resume and not is_new_extension:
-        stopped = stopped_run.find(member.keys, member.name, member.token)
+        stopped = stopped_run.find(own.keys, own.name, own.token)
     if stopped and extension and stopped.run == extension.run:
         stopped = None  # it had finished, and only its closing was missed
     if stopped:
@@ -244,10 +248,10 @@ def _checked(
     return model, genome.layout
 
 
-def _take_part(line: Line, site: Site, output: SiteOutput) -> None:
+def _take_part(client: Client, site: Site, output: SiteOutput) -> None:
     """If the run cannot go on, the error's `result` and the folder have its best model."""
     try:
-        line.attend()
+        client.run()
         if site.fatal:
             raise site.fatal
     except FedGAError as error:
@@ -270,13 +274,13 @@ def _take_part(line: Line, site: Site, output: SiteOutput) -> None:
         )
 
 
-def _forget(member: _Member, site: Site, beginning: Beginning, run: str) -> None:
+def _forget(own: _Credentials, site: Site, beginning: Beginning, run: str) -> None:
     """The site may also have missed the closing of the run that this one extends."""
     for each in [run, beginning.extension.run] if beginning.extension else [run]:
-        member.vault.forget(each)
+        own.vault.forget(each)
         site.participant.worker.local.forget(each)
     if beginning.stopped:
-        beginning.stopped.forget(member.keys.path, [member.name])
+        beginning.stopped.forget(own.keys.path, [own.name])
 
 
 def _limit(agreement: Agreement, layout: Layout) -> int:

@@ -18,8 +18,8 @@ from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.superlink.federation import NoOpFederationManager
 
 from fedga_secure.errors import FedGAError, RefusedError
-from fedga_secure.network.parcels import Packer, Unpacker
-from fedga_secure.network.seats import AwakeClock, Seat
+from fedga_secure.network.parcels import Assembler, Splitter
+from fedga_secure.network.presence import AwakeClock, Presence
 from fedga_secure.parties.roster import Roster
 from fedga_secure.protocol.envelope import Packet
 
@@ -32,13 +32,13 @@ class Delivery:
     """One request to one site, and what has come back."""
 
     message_id: str
-    login: int  # which of the seat's logins it was meant for
+    login: int  # which of the site's logins it was meant for
     limit: int  # bytes that the reply may attach
-    packer: Packer
-    first_asked: str | None  # the `join` that held the seat when this request first went out
+    splitter: Splitter
+    first_asked: str | None  # the site's session when this request first went out
     earlier_uploads: int
     session: str | None = None  # of the reply's upload; only its sender knows it
-    unpacker: Unpacker | None = None
+    assembler: Assembler | None = None
     reply: Packet | None = None
     failure: FedGAError | None = None
 
@@ -48,14 +48,16 @@ class Link(InMemoryLinkState):
 
     def __init__(self, roster: Roster, spool: Path) -> None:
         super().__init__(NoOpFederationManager(), InMemoryObjectStore())
-        self._spool, self._deliveries = spool, dict[str, Delivery]()  # by site
-        self.clock, self.changed = AwakeClock(), threading.Event()
+        self._spool = spool
+        self._deliveries: dict[str, Delivery] = {}  # by site
+        self.clock = AwakeClock()
+        self.changed = threading.Event()  # a reply has come, or a site has come or gone
         self.loop: asyncio.AbstractEventLoop | None = None  # of the calls, once there is one
-        self.seats: dict[str, Seat] = {}
+        self.sites: dict[str, Presence] = {}
         for name, identity in roster.participants.items():
             key = public_key_to_bytes(identity.key)
             node_id = self.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key, 0)
-            self.seats[name] = Seat(name, node_id, self.clock)
+            self.sites[name] = Presence(name, node_id, self.clock)
         # A run with no app bundle: there is no code to ship.
         self._run = self.create_run(
             None, None, None, {}, NOOP_FEDERATION_ID, None, NOOP_FLWR_AID, TaskType.SERVER_APP
@@ -68,19 +70,25 @@ class Link(InMemoryLinkState):
     def send(
         self, name: str, packet: Packet, limit: int, before: Delivery | None = None
     ) -> Delivery:
-        """Takes the place of the site's earlier request. `before` is the last try at this one."""
-        seat, packer = self.seats[name], Packer()
-        tree = packer.pack(packet)
-        uploads = before.earlier_uploads + bool(before.session) if before else 0
-        first_asked = before.first_asked if before else seat.session
-        delivery = Delivery(tree.object_id, seat.logins, limit, packer, first_asked, uploads)
+        """Offer a site a request, in place of any earlier one, and return its delivery.
+
+        `limit` bounds the bytes that the reply may attach, and `before` is the last try at it.
+        """
+        site = self.sites[name]
+        splitter = Splitter()
+        tree = splitter.split(packet)
+        uploads, first_asked = 0, site.session
+        if before:
+            uploads = before.earlier_uploads + (1 if before.session else 0)
+            first_asked = before.first_asked
+        delivery = Delivery(tree.object_id, site.logins, limit, splitter, first_asked, uploads)
         if uploads >= _MOST_UPLOADS:
             delivery.failure = RefusedError(f"its reply broke off {uploads} times")
         metadata = Metadata(
             run_id=self._run,
             message_id=tree.object_id,
             src_node_id=SUPERLINK_NODE_ID,
-            dst_node_id=seat.node_id,
+            dst_node_id=site.node_id,
             reply_to_message_id="",
             group_id="",
             created_at=time.time(),
@@ -92,28 +100,30 @@ class Link(InMemoryLinkState):
             self._deliveries[name] = delivery
             self.object_store.preregister(self._run, tree)
             self.store_message_ins(make_message(metadata, RecordDict()))
-        self.wake(seat)
+        self.wake(site)
         return delivery
 
-    def wake(self, seat: Seat) -> None:
+    def wake(self, site: Presence) -> None:
+        """End the site's call that is waiting for a request."""
         if self.loop:
-            self.loop.call_soon_threadsafe(seat.mail.set)
+            self.loop.call_soon_threadsafe(site.has_request.set)
 
     def withdraw(self, name: str) -> None:
+        """Take back the site's request, if it has one."""
         with self.lock:
             if delivery := self._deliveries.pop(name, None):
                 self.delete_messages({delivery.message_id})
                 self.object_store.delete(delivery.message_id)
 
     def activate_node(self, node_id: int, heartbeat_interval: float) -> bool:
-        """The seat has decided already, and Flower would refuse a node that it thinks online."""
+        """Log a node in, even one that Flower thinks online: its `Presence` has decided."""
         self.deactivate_node(node_id)
         return super().activate_node(node_id, heartbeat_interval)
 
     def get_object(self, run_id: int, object_id: str) -> bytes | None:
         """Nodes can fetch what the server offers, and never each other's uploads."""
         with self.lock:
-            contents = (each.packer.content(object_id) for each in self._deliveries.values())
+            contents = (each.splitter.content(object_id) for each in self._deliveries.values())
             return next(filter(None, contents), None)
 
     def start_session(self, run_id: int) -> str:
@@ -123,6 +133,7 @@ class Link(InMemoryLinkState):
     def store_message_and_object_tree(
         self, message: Message, object_tree: ObjectTree, session_id: str
     ) -> tuple[bool, list[str]]:
+        """Begin to take a reply. Returns whether it is wanted, and the pieces to send."""
         with self.lock:
             request = message.metadata.reply_to_message_id
             delivery = next((d for d in self._deliveries.values() if d.message_id == request), None)
@@ -133,24 +144,25 @@ class Link(InMemoryLinkState):
                 self.changed.set()
                 return True, []
             delivery.session = session_id
-            delivery.unpacker = Unpacker(object_tree, delivery.limit, self._spool)
-            return True, list(delivery.unpacker.missing)
+            delivery.assembler = Assembler(object_tree, delivery.limit, self._spool)
+            return True, list(delivery.assembler.missing)
 
     def store_object(
         self, run_id: int, session_id: str, object_id: str, object_content: bytes
     ) -> bool:
+        """Take the next piece of a reply. Returns whether it was wanted."""
         with self.lock:
             delivery = next((d for d in self._deliveries.values() if d.session == session_id), None)
-            if not delivery or not (unpacker := delivery.unpacker):
+            if not delivery or not (assembler := delivery.assembler):
                 return False
             try:
-                unpacker.add(object_content)
-                if unpacker.missing:
+                assembler.add(object_content)
+                if assembler.missing:
                     return True
-                delivery.reply = unpacker.packet()
+                delivery.reply = assembler.packet()
             except FedGAError as error:
                 delivery.failure = error
-            delivery.unpacker = None
+            delivery.assembler = None
             self.changed.set()
             return not delivery.failure
 

@@ -19,11 +19,14 @@ from fedga_secure.network.fleet import Fleet
 
 @dataclass(frozen=True)
 class Endpoint:
+    """The interface and the port that the server binds."""
+
     host: str
     port: int
 
     @classmethod
     def choose(cls, agreed: str, listen: str | None) -> Self:
+        """Return `listen` if it is given, and otherwise what suits the `agreed` address."""
         host, _, port = (Network(address=listen).address or agreed).rpartition(":")
         host = host.strip("[]")
         return cls(host if listen else _default_interface(host), int(port))
@@ -37,11 +40,14 @@ def _default_interface(host: str) -> str:
     with suppress(ValueError):
         if ipaddress.ip_address(host).is_loopback:
             return host
-    return "127.0.0.1" if host == "localhost" else "::" if ":" in host else "0.0.0.0"
+    if host == "localhost":
+        return "127.0.0.1"
+    return "::" if ":" in host else "0.0.0.0"
 
 
 @contextmanager
 def listening(app: Fleet, endpoint: Endpoint, tls: ssl.SSLContext) -> Iterator[None]:
+    """Serve the app for as long as the block runs."""
     config = uvicorn.Config(
         app,
         ssl_context_factory=lambda *_: tls,

@@ -23,9 +23,9 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from fedga_secure.errors import NetworkError
-from fedga_secure.network import greeting
+from fedga_secure.network import headers
 from fedga_secure.network.failures import Unreachable, explain, route
-from fedga_secure.network.parcels import Packer, Unpacker
+from fedga_secure.network.parcels import Assembler, Splitter
 from fedga_secure.parties.identity import Identity
 from fedga_secure.protocol.envelope import Packet
 
@@ -34,13 +34,13 @@ _TIMEOUT = 120.0  # seconds without a byte
 
 
 class Node:
-    """One login."""
+    """A site's calls to the server, during one login."""
 
     def __init__(self, client: FleetHttpClient, node_id: int) -> None:
         self._client, self._node = client, node_pb2.Node(node_id=node_id)
 
     def next_request(self) -> Request | None:
-        """The server holds this call for some seconds, unless it has a request."""
+        """Return the server's request, or None if none came in a few seconds."""
         response = self._client.PullMessages(fleet_pb2.PullMessagesRequest(node=self._node))
         if not response.messages_list:
             time.sleep(0.05)  # one that is closing answers at once
@@ -48,29 +48,31 @@ class Node:
         return message_from_proto(response.messages_list[0]), response.message_object_trees[0]
 
     def fetch(self, request: Request, limit: int, spool: Path) -> Packet | None:
-        """None if the server has withdrawn it."""
+        """Download a request of at most `limit` bytes. Returns None if it was withdrawn."""
         message, tree = request
-        unpacker = Unpacker(tree, limit, spool)
-        while unpacker.missing:
+        assembler = Assembler(tree, limit, spool)
+        while assembler.missing:
             pull = message_pb2.PullObjectRequest(
-                node=self._node, run_id=message.metadata.run_id, object_id=unpacker.missing[0]
+                node=self._node, run_id=message.metadata.run_id, object_id=assembler.missing[0]
             )
             if not (content := self._client.PullObject(pull).object_content):
                 return None
-            unpacker.add(content)
-        return unpacker.packet()
+            assembler.add(content)
+        return assembler.packet()
 
     def reply(self, request: Request, packet: Packet) -> bool:
-        """False if the server no longer wants it."""
-        packer = Packer()
-        response = self._announce(Message(RecordDict(), reply_to=request[0]), packer.pack(packet))
+        """Upload a reply. Returns False if the server no longer wants it."""
+        splitter = Splitter()
+        response = self._announce(
+            Message(RecordDict(), reply_to=request[0]), splitter.split(packet)
+        )
         pushes = (
             message_pb2.PushObjectRequest(
                 node=self._node,
                 run_id=request[0].metadata.run_id,
                 session_id=response.session_id,
                 object_id=name,
-                object_content=packer.content(name) or b"",
+                object_content=splitter.content(name) or b"",
             )
             for name in response.objects_to_push
         )
@@ -79,7 +81,7 @@ class Node:
         )
 
     def refuse(self, request: Request) -> None:
-        """No reply will come, so the server need not wait for one."""
+        """Say that no reply will come, so that the server need not wait for one."""
         empty = message_pb2.ObjectTree(object_id=secrets.token_hex(32))
         self._announce(Message(Error(0, "refused"), reply_to=request[0]), empty)
 
@@ -95,16 +97,20 @@ class Node:
         )
 
     def keep_alive(self, stop: threading.Event) -> None:
+        """Send heartbeats until `stop` is set."""
         request = heartbeat_pb2.SendNodeHeartbeatRequest(
             node=self._node, heartbeat_interval=HEARTBEAT_MIN_INTERVAL
         )
-        while not stop.wait(greeting.HEARTBEAT):
+        while not stop.wait(headers.HEARTBEAT):
             with suppress(Exception):  # the main thread finds out by itself
                 self._client.SendNodeHeartbeat(request)
 
 
-class Dialer:
-    """One process's way to the server. Its logins share a session, and so a seat."""
+class Connector:
+    """Logs one process in to the server, each time under the same session.
+
+    `trusted` is the server's certificate or its authority's. Left out, the system's are trusted.
+    """
 
     def __init__(self, address: str, trusted: Path | None, identity: Identity) -> None:
         try:
@@ -113,19 +119,20 @@ class Dialer:
             raise NetworkError(f"cannot read the server's certificate {trusted}: {error}") from None
         self._tls.minimum_version = ssl.TLSVersion.TLSv1_3
         self.address, self._identity = address, identity
-        self._session, self._server_version = secrets.token_hex(16), greeting.VERSION
+        self._session = secrets.token_hex(16)
+        self._server_version = headers.VERSION
 
     def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
-        """Flower's client passes each call through here."""
-        context.request.headers[greeting.SESSION_HEADER] = self._session
-        context.request.headers[greeting.VERSION_HEADER] = str(greeting.VERSION)
+        """Add our headers to a call of Flower's client, and check who answered it."""
+        context.request.headers[headers.SESSION_HEADER] = self._session
+        context.request.headers[headers.VERSION_HEADER] = str(headers.VERSION)
         response = call_next(context)
         # The stream points back at its response, and that cycle would keep both bodies in memory.
         response.stream = httpx.ByteStream(b"")
         if response.is_success and response.headers.get("content-type") != PROTOBUF_MEDIA_TYPE:
             raise NetworkError(f"{route(self.address)} answers, but it is no `fedga serve`")
         if isinstance(context.message, fleet_pb2.ActivateNodeRequest):
-            self._server_version = greeting.version_in(response.headers)
+            self._server_version = headers.version_in(response.headers)
         return response
 
     def _client(self) -> FleetHttpClient:
@@ -144,25 +151,28 @@ class Dialer:
 
     @contextmanager
     def connect(self) -> Iterator[Node]:
+        """Log in for as long as the block runs. Raises Unreachable if another try may help."""
         activation = fleet_pb2.ActivateNodeRequest(
             public_key=public_key_to_bytes(self._identity.public.key),
             heartbeat_interval=HEARTBEAT_MIN_INTERVAL,
         )
-        stop, node_id, returning = threading.Event(), None, False
+        stop = threading.Event()
+        node_id = None
+        will_return = False
         with self._client() as client:
             try:
                 node_id = client.ActivateNode(activation).node_id
                 node = Node(client, node_id)
-                if (version := self._server_version) != greeting.VERSION:
-                    raise NetworkError(greeting.version_mismatch(route(self.address), version))
+                if (version := self._server_version) != headers.VERSION:
+                    raise NetworkError(headers.version_mismatch(route(self.address), version))
                 threading.Thread(target=node.keep_alive, args=(stop,), daemon=True).start()
                 yield node
             except httpx.HTTPError as error:
                 failure = explain(error, self.address, logged_in=node_id is not None)
-                returning = isinstance(failure, Unreachable)
+                will_return = isinstance(failure, Unreachable)
                 raise failure from None
             finally:
                 stop.set()
-                if node_id is not None and not returning:
+                if node_id is not None and not will_return:
                     with suppress(httpx.HTTPError, NetworkError):
                         client.DeactivateNode(fleet_pb2.DeactivateNodeRequest(node_id=node_id))

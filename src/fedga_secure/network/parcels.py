@@ -23,6 +23,8 @@ _SPOOL_FROM = 1 << 16  # bytes
 
 
 class Manifest(Record):
+    """The sizes of a packet's parts, sent before any of them."""
+
     version: Literal[1] = 1
     nonce: str  # Flower names a message by its hash, and each delivery needs its own name
     head: int = Field(ge=1, le=MAX_HEAD)
@@ -42,13 +44,14 @@ def _pieces(blob: Blob) -> list[Blob]:
     return [blob.part(at, at + CHUNK) for at in range(0, blob.size, CHUNK)]
 
 
-class Packer:
+class Splitter:
     """Names the pieces of packets, and reads one only when it is asked for."""
 
     def __init__(self) -> None:
         self._pieces: dict[str, Blob] = {}
 
-    def pack(self, packet: Packet) -> ObjectTree:
+    def split(self, packet: Packet) -> ObjectTree:
+        """Return the tree that names the packet's pieces."""
         sizes = [blob.size for blob in packet.blobs]
         manifest = Manifest(nonce=secrets.token_hex(16), head=len(packet.head), blobs=sizes)
         text = [Blob(manifest.model_dump_json().encode()), *_pieces(Blob(packet.head))]
@@ -60,10 +63,11 @@ class Packer:
         return ObjectTree(object_id=root, children=[ObjectTree(object_id=n) for n in children])
 
     def content(self, name: str) -> bytes | None:
+        """Return a piece as a Flower object, or None if the name is unknown."""
         return _as_object(self._pieces[name]) if name in self._pieces else None
 
 
-class Unpacker:
+class Assembler:
     """Takes a tree's objects in order, and writes each straight to where it belongs.
 
     `limit` bounds the attachments, and is checked before any of them is taken.
@@ -76,7 +80,7 @@ class Unpacker:
         self._expected: deque[tuple[BlobWriter, int]] = deque()  # each piece's place and size
 
     def add(self, content: bytes) -> None:
-        """The content of the first object that is missing."""
+        """Take the content of the first object that is missing."""
         self.missing.popleft()
         piece = _from_object(content)
         if not self._writers:
@@ -97,5 +101,6 @@ class Unpacker:
             raise RefusedError("the payload is truncated or padded")
 
     def packet(self) -> Packet:
+        """Return the packet, once nothing is missing."""
         head, *blobs = (writer.finish() for writer in self._writers)
         return Packet(bytes(head), tuple(blobs))

@@ -7,7 +7,7 @@ from typing import Any
 
 from fedga_secure.evolution.population import Crossover, Mutate, Selection
 from fedga_secure.evolution.strategies import strategy_for
-from fedga_secure.network import party
+from fedga_secure.network import arguments
 from fedga_secure.network.fleet import Fleet
 from fedga_secure.network.link import Link
 from fedga_secure.network.listener import Endpoint, listening
@@ -40,7 +40,7 @@ class ServerResult:
 
 
 def serve(
-    config: party.ConfigSource,
+    config: arguments.ConfigSource,
     *,
     selection: Selection | None = None,
     crossover: Crossover | None = None,
@@ -77,9 +77,9 @@ def serve(
     Example:
         >>> fedga.serve("federation.toml", rounds=10, out="runs/hub")
     """
-    config = party.agreed(config, settings)
+    config = arguments.agreed_config(config, settings)
     resuming.check_resumable(out, resume)
-    endpoint = Endpoint.choose(party.address_in(config), listen)
+    endpoint = Endpoint.choose(arguments.address_in(config), listen)
     strategy = strategy_for(config, selection=selection, crossover=crossover, mutation=mutation)
     folder = RunFolder(Path(out or fresh_path("server-")))
     extension = resuming.at_coordinator(folder, config, resume)
@@ -87,8 +87,9 @@ def serve(
         config, Roster.from_section(config.roster), extension.run if extension else None
     )
 
-    own, secret = KeyFolder(Path(keys)), party.passphrase_or_variable(passphrase)
-    name = party.own_name(own, config, [config.roster.server], "the server")
+    own = KeyFolder(Path(keys))
+    secret = arguments.passphrase_or_variable(passphrase)
+    name = arguments.own_name(own, config, [config.roster.server], "the server")
     identity = own.load(name, secret)
     tls_files = Path(certificate or own.certificate), Path(tls_key or own.tls_key(name))
     tls = server_context(*tls_files, secret)

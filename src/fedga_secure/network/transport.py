@@ -32,22 +32,25 @@ class FlowerTransport:
     def __init__(
         self, link: Link, deadline: float | None, on_wait: Callable[[str, list[str]], object] | None
     ) -> None:
-        self._link, self._deadline, self._on_wait = link, deadline or DEFAULT_DEADLINE, on_wait
+        self._link = link
+        self._deadline = deadline or DEFAULT_DEADLINE
+        self._on_wait = on_wait
 
     def exchange(self, inbox: Inbox) -> Iterator[tuple[str, Packet]]:
         """Deliver the inbox's questions, and yield replies by sender until the deadline."""
-        seats, sent = self._link.seats, dict[str, Delivery]()
+        sites = self._link.sites
+        sent: dict[str, Delivery] = {}
         try:
             yield from self._replies(inbox, sent)
         finally:
             for name in sent:
                 self._link.withdraw(name)
-        inbox.restarted |= {n for n in sent if seats[n].session not in (None, sent[n].first_asked)}
+        inbox.restarted |= {n for n in sent if sites[n].session not in (None, sent[n].first_asked)}
         for name in inbox.asked.keys() - inbox.received.keys():
-            if not seats[name].online:
+            if not sites[name].online:
                 inbox.offline.add(name)
-            if excuse := seats[name].excuse:
-                inbox.refused[name] = excuse
+            if why_absent := sites[name].why_absent:
+                inbox.refused[name] = why_absent
 
     def blobs(self) -> list[Blob]:
         """Return none, since each site has a spool of its own."""
@@ -59,7 +62,7 @@ class FlowerTransport:
         while (elapsed := link.clock() - start) < self._deadline:
             link.changed.clear()
             # Read before the replies are, since a site may reply and leave at once.
-            online = {name for name in waiting if link.seats[name].online}
+            online = {name for name in waiting if link.sites[name].online}
             for name in list(waiting):
                 delivery = sent.get(name)
                 if delivery and delivery.reply:
@@ -87,12 +90,12 @@ class FlowerTransport:
         """Such a site leaves. Until it is back, this and not its silence is why it is absent."""
         reply = inbox.received[name].body if name in inbox.received else None
         if isinstance(reply, m.Decline) and reply.problem in _MISFITS:
-            self._link.seats[name].excuse = excuse = m.PROBLEMS[reply.problem]
-            log.warning("%s cannot take part: %s.", name, excuse)
+            self._link.sites[name].why_absent = why_absent = m.PROBLEMS[reply.problem]
+            log.warning("%s cannot take part: %s.", name, why_absent)
 
     def _is_current(self, name: str, delivery: Delivery | None) -> bool:
         """A site that has logged in anew gets its request again."""
-        return delivery is not None and delivery.login == self._link.seats[name].logins
+        return delivery is not None and delivery.login == self._link.sites[name].logins
 
     def _is_needed(self, name: str, wait: Wait, elapsed: float) -> bool:
         """Whether to wait for a site that is offline. Mostly it holds nobody up."""
@@ -103,4 +106,4 @@ class FlowerTransport:
         }
         if elapsed < patience.get(wait, 0):
             return True
-        return not self._link.seats[name].logins and self._link.clock() < _RECONNECTING
+        return not self._link.sites[name].logins and self._link.clock() < _RECONNECTING

@@ -1,4 +1,4 @@
-"""The server's port and a site's line to it, over TLS on loopback, with the parties as threads."""
+"""The server's port and a site's client, over TLS on loopback, with the parties as threads."""
 
 import datetime
 import os
@@ -18,10 +18,10 @@ from support import Federation
 
 from fedga_secure.crypto.tokens import Token
 from fedga_secure.errors import NetworkError, RefusedError
-from fedga_secure.network import fleet, greeting, line, parcels, seats
+from fedga_secure.network import client, fleet, headers, parcels, presence
 from fedga_secure.network.link import Link
 from fedga_secure.network.listener import Endpoint, listening
-from fedga_secure.network.node import Dialer
+from fedga_secure.network.node import Connector
 from fedga_secure.network.transport import FlowerTransport
 from fedga_secure.parties import tls
 from fedga_secure.parties.identity import Identity
@@ -48,12 +48,20 @@ class Site:
     """Answers one request, or as many as come until `done()`."""
 
     def __init__(self, reply, done=None):
-        self.reply, self.asked = reply, []
-        self.is_done, self.patience, self.blobs = done or (lambda: self.asked), lambda: 5, list
+        self.reply, self.asked, self._done = reply, [], done or (lambda: self.asked)
+        self.fatal = self.bug = self.delivered = None
+        self.participant = SimpleNamespace(blobs=[])
+
+    @property
+    def is_dismissed(self):
+        return bool(self._done())
 
     def answer(self, packet):
         self.asked.append(packet)
-        return self.reply(packet)
+        return SimpleNamespace(packet=self.reply(packet))
+
+    def complain(self, answer):
+        pass
 
 
 class Hub:
@@ -70,16 +78,16 @@ class Hub:
         context = tls.server_context(self.certificate, key, token)
         stack.enter_context(listening(self.port, endpoint, context))
 
-    def dialer(self, name="a"):
+    def connector(self, name="a"):
         identity = self.federation.identities.get(name) or Identity(name)
-        return Dialer(self.address, self.certificate, identity)
+        return Connector(self.address, self.certificate, identity)
 
     def site(self, name="a", answer=lambda packet: packet):
         """A site that answers one request, by default with an echo."""
         Path(name).mkdir(exist_ok=True)
-        own = line.Line(self.dialer(name), Site(answer), Path(name), 1 << 30)
-        future = self.threads.submit(own.attend)
-        until(lambda: self.link.seats[name].logins or future.done())
+        own = client.Client(self.connector(name), Site(answer), Path(name), 1 << 30, 5)
+        future = self.threads.submit(own.run)
+        until(lambda: self.link.sites[name].logins or future.done())
         return future
 
     def exchange(self):
@@ -96,14 +104,14 @@ def until(condition):
     return result
 
 
-def log_in(dialer):
-    with dialer.connect():
+def log_in(connector):
+    with connector.connect():
         pass
 
 
 @pytest.fixture
 def hub(monkeypatch):
-    monkeypatch.setattr(line, "_PAUSE", 0.02)
+    monkeypatch.setattr(client, "_PAUSE", 0.02)
     monkeypatch.setattr(fleet, "_HOLD", 1)
     with ExitStack() as stack:
         yield Hub(stack)
@@ -135,16 +143,16 @@ def test_the_port_admits_only_roster_nodes_and_their_calls_over_tls_1_3(hub):
 
     assert telemetry.FLWR_TELEMETRY_ENABLED == "0"
     with pytest.raises(NetworkError, match="revoked, or not in its roster"):
-        log_in(hub.dialer("stranger"))
+        log_in(hub.connector("stranger"))
     with pytest.raises(httpx.TransportError):
         httpx.post(f"http://{hub.address}/v1/fleet/pull-messages")
     closed = create_app().openapi()["paths"].keys() - fleet._CALLS.keys()
     assert {"/v1/control/start-run", "/v1/fleet/register-node", "/v1/fleet/get-fab"} <= closed
     trust = ssl.create_default_context(cafile=hub.certificate)
-    with httpx.Client(base_url=f"https://{hub.address}", verify=trust) as client:
-        assert {client.post(path).status_code for path in closed} == {403}
-        assert {client.post(path).status_code for path in fleet._CALLS} == {401}
-        assert client.post("/v1/fleet/push-object", content=bytes(6 << 20)).status_code == 413
+    with httpx.Client(base_url=f"https://{hub.address}", verify=trust) as http:
+        assert {http.post(path).status_code for path in closed} == {403}
+        assert {http.post(path).status_code for path in fleet._CALLS} == {401}
+        assert http.post("/v1/fleet/push-object", content=bytes(6 << 20)).status_code == 413
     trust.maximum_version = ssl.TLSVersion.TLSv1_2
     with pytest.raises(httpx.ConnectError):
         httpx.post(f"https://{hub.address}/", verify=trust)
@@ -152,17 +160,17 @@ def test_the_port_admits_only_roster_nodes_and_their_calls_over_tls_1_3(hub):
 
 def test_a_bad_certificate_a_closed_port_and_a_proxy_are_named(hub, monkeypatch):
     with pytest.raises(NetworkError, match=r"certificate.*refused"):
-        log_in(Dialer(hub.address, None, Identity("a")))
+        log_in(Connector(hub.address, None, Identity("a")))
     with ExitStack() as stack, pytest.raises(NetworkError, match="certificate has expired"):
-        log_in(Hub(stack, days=-2).dialer())
+        log_in(Hub(stack, days=-2).connector())
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         nowhere = f"127.0.0.1:{closed.getsockname()[1]}"
         with pytest.raises(NetworkError, match=f"no server answers at the address {nowhere}:"):
-            log_in(Dialer(nowhere, hub.certificate, Identity("a")))
+            log_in(Connector(nowhere, hub.certificate, Identity("a")))
         monkeypatch.setenv("HTTPS_PROXY", f"http://user:hunter2@{nowhere}")
         with pytest.raises(NetworkError, match=f"the proxy {nowhere}, from HTTPS_PROXY") as raised:
-            log_in(hub.dialer())
+            log_in(hub.connector())
     assert "hunter2" not in str(raised.value)
 
 
@@ -187,7 +195,7 @@ def test_a_reply_that_broke_off_is_sent_again_without_new_work(hub):
     hub.port.meddle = lambda call: call == "push-object" and outages and outages.pop()
     inbox, replies = hub.exchange()
     site = Site(lambda packet: packet, replies.done)
-    hub.threads.submit(line.Line(hub.dialer(), site, Path(), 1 << 30).attend)
+    hub.threads.submit(client.Client(hub.connector(), site, Path(), 1 << 30, 5).run)
     until(lambda: not outages)
     hub.site("b"), hub.site("c")
     assert replies.result(30)["a"].head == inbox.asked["a"].packet.head
@@ -204,28 +212,28 @@ def test_a_long_pause_between_two_pieces_loses_nothing(hub, monkeypatch):
 
 
 def test_a_second_join_is_refused_and_a_restarted_one_gets_in(hub, monkeypatch):
-    monkeypatch.setattr(greeting, "HEARTBEAT", 0.05)
-    with hub.dialer().connect() as first:
+    monkeypatch.setattr(headers, "HEARTBEAT", 0.05)
+    with hub.connector().connect() as first:
         with pytest.raises(NetworkError, match="identity is connected already"):
-            log_in(hub.dialer())
+            log_in(hub.connector())
         hub.link.send("a", Packet(b"head"), 0)
         assert first.next_request()
 
-    monkeypatch.setattr(greeting, "HEARTBEAT", 100)  # as silent as a site that was killed
-    monkeypatch.setattr(seats, "VACANT_AFTER", 0.2)
+    monkeypatch.setattr(headers, "HEARTBEAT", 100)  # as silent as a site that was killed
+    monkeypatch.setattr(presence, "REPLACEABLE_AFTER", 0.2)
     with pytest.raises(NetworkError, match="has taken this one's place"):  # noqa: SIM117
-        with hub.dialer().connect() as silent, hub.dialer().connect():
+        with hub.connector().connect() as silent, hub.connector().connect():
             silent.next_request()
 
 
 def test_a_server_that_was_paused_goes_on_waiting(hub, monkeypatch):
-    monkeypatch.setattr(greeting, "HEARTBEAT", 100)
+    monkeypatch.setattr(headers, "HEARTBEAT", 100)
     inbox, replies = hub.exchange()
-    with hub.dialer().connect() as node:
+    with hub.connector().connect() as node:
         request = until(node.next_request)
         later = SimpleNamespace(monotonic=lambda: time.monotonic() + 26)
-        monkeypatch.setattr(seats, "time", later)
-        assert hub.link.seats["a"].online
+        monkeypatch.setattr(presence, "time", later)
+        assert hub.link.sites["a"].online
         hub.site("b"), hub.site("c")
         assert node.reply(request, Packet(b"head"))
     assert replies.result(30).keys() == inbox.asked.keys()
@@ -243,10 +251,9 @@ def test_a_site_that_refuses_a_request_holds_nobody_up(hub):
 
 @pytest.mark.parametrize("version", [1, 99])
 def test_parties_on_different_versions_are_both_told(hub, monkeypatch, version):
-    monkeypatch.setattr(greeting, "version_in", lambda headers: version)
+    monkeypatch.setattr(headers, "version_in", lambda headers: version)
     with pytest.raises(NetworkError, match=f"{hub.address} speaks protocol version {version}"):
-        log_in(hub.dialer())
-    assert f"a speaks protocol version {version}" in hub.link.seats["a"].excuse
-    assert not hub.link.seats["a"].online
-    # Version 1 learns of it only from a message, whichever side it is on.
-    assert ("push-object" in hub.port.calls) == (version == 1)
+        log_in(hub.connector())
+    assert f"a speaks protocol version {version}" in hub.link.sites["a"].why_absent
+    assert not hub.link.sites["a"].online
+    assert "push-object" not in hub.port.calls

@@ -1,4 +1,4 @@
-"""What both sides add to Flower's calls: which process is calling, and its protocol version."""
+"""The HTTP headers that both sides add to Flower's calls: the session and the protocol version."""
 
 from collections.abc import Mapping
 
@@ -10,12 +10,13 @@ HEARTBEAT = 2.0  # seconds between a site's signs of life
 
 
 def version_in(headers: Mapping[str, str]) -> int:
-    """Version 1 did not say."""
+    """Return the other side's protocol version. Version 1 sent no such header."""
     stated = headers.get(VERSION_HEADER, "")[:9]
     return int(stated) if stated.isdecimal() else 1
 
 
 def version_mismatch(other: str, version: int) -> str:
+    """Return the message that names both versions, and the side that must upgrade."""
     behind = "there" if version < VERSION else "here"
     return (
         f"{other} speaks protocol version {version}, and this installation version {VERSION}; "

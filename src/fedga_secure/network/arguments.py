@@ -13,25 +13,28 @@ from fedga_secure.parties.folder import KeyFolder
 ConfigSource = str | Path | Config
 
 
-def agreed(source: ConfigSource, settings: dict[str, Any]) -> Config:
-    """The config, with `settings` in place of its own."""
+def agreed_config(source: ConfigSource, settings: dict[str, Any]) -> Config:
+    """Return the config, with `settings` in place of its own."""
     config = source if isinstance(source, Config) else load_config(Path(source), {})
     return config.changed(**{name: value for name, value in settings.items() if value is not None})
 
 
 def address_in(config: Config) -> str:
+    """Return the server's address, which a networked run's config must have."""
     if not config.network.address:
         raise ConfigError('the config needs the server\'s address: [network] address = "host:port"')
     return config.network.address
 
 
 def passphrase_or_variable(given: str | None) -> str:
+    """Return the given passphrase, or else the one in the environment."""
     return given or os.environ.get(PASSPHRASE_VARIABLE, "")
 
 
 def own_name(folder: KeyFolder, config: Config, keys: Iterable[str | None], role: str) -> str:
-    """Of the one identity in the folder that has one of these public keys."""
-    held, wanted = {name: folder.public(name).text for name in folder.names()}, set(keys)
+    """Return the name of the one identity in the folder that has one of these public keys."""
+    held = {name: folder.public(name).text for name in folder.names()}
+    wanted = set(keys)
     names = [name for name, text in held.items() if text in wanted]
     if len(names) > 1:
         raise KeyFileError(f"{folder.path} holds {', '.join(names)}; choose one with --name")

@@ -1,11 +1,11 @@
-"""A site's line to the server: requests in, replies out, and new logins when it breaks."""
+"""A site's client: it fetches requests, sends replies, and logs in again after a break."""
 
 import time
 from pathlib import Path
 
 from fedga_secure.errors import NetworkError, RefusedError
 from fedga_secure.network.failures import Unreachable
-from fedga_secure.network.node import Dialer, Node, Request
+from fedga_secure.network.node import Connector, Node, Request
 from fedga_secure.protocol.envelope import Packet
 from fedga_secure.runtime.coordinator import log
 from fedga_secure.runtime.site import Site
@@ -16,31 +16,37 @@ _BRIEFLY = 15.0  # seconds to wait for a server from which little is left to exp
 _PAUSE = 1.0  # seconds between tries
 
 
-class Line:
+class Client:
     """Carries one site's messages. `limit` bounds the bytes attached to a request.
 
     Without a server, it goes on trying for `wait` seconds.
     """
 
-    def __init__(self, dialer: Dialer, site: Site, spool: Path, limit: int, wait: float) -> None:
-        self._dialer, self._site, self._spool, self._limit = dialer, site, spool, limit
+    def __init__(
+        self, connector: Connector, site: Site, spool: Path, limit: int, wait: float
+    ) -> None:
+        self._connector = connector
+        self._site = site
+        self._spool = spool
+        self._limit = limit
         self._wait = wait
         self._last: tuple[bytes, Packet] | None = None  # a request's head, and the reply
         self._breaks = 0
 
-    def attend(self) -> None:
+    def run(self) -> None:
         """Answer requests until the site is dismissed, or cannot go on."""
         # Having freed a block this large, glibc keeps each piece's memory for the next.
         bytes(7 * CHUNK)
         lost_at = None
         while True:
             try:
-                with self._dialer.connect() as node:
-                    lost_at, self._breaks = None, self._breaks + 1
-                    log.info("Connected to %s.", self._dialer.address)
+                with self._connector.connect() as node:
+                    lost_at = None
+                    self._breaks += 1
+                    log.info("Connected to %s.", self._connector.address)
                     while not self._is_done:
                         if request := node.next_request():
-                            self._deal_with(node, request)
+                            self._answer(node, request)
                         self._breaks = 0
                     return
             except Unreachable as error:
@@ -68,7 +74,7 @@ class Line:
         has_finished = site.delivered is not None and site.delivered.finished
         return min(self._wait, _BRIEFLY) if has_finished or site.bug else self._wait
 
-    def _deal_with(self, node: Node, request: Request) -> None:
+    def _answer(self, node: Node, request: Request) -> None:
         try:
             if not (packet := node.fetch(request, self._limit, self._spool)):
                 return
