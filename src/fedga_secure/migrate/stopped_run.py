@@ -11,7 +11,7 @@ from torch import nn
 from fedga_secure.config.data import Schema
 from fedga_secure.config.file import Config
 from fedga_secure.crypto.lockbox import read_secret, write_secret
-from fedga_secure.crypto.secret_key import Key, KeyMaterial
+from fedga_secure.crypto.secret_key import Key
 from fedga_secure.crypto.wire import EncryptedModel
 from fedga_secure.data.preprocessing import Preprocessing
 from fedga_secure.errors import FormatError, KeyFileError, MismatchError, RefusedError
@@ -21,7 +21,7 @@ from fedga_secure.learning import models
 from fedga_secure.migrate import pedigree, pooled_sums
 from fedga_secure.migrate.checkpoint import Inherited
 from fedga_secure.migrate.columns import with_old_columns
-from fedga_secure.migrate.models import OldModel
+from fedga_secure.migrate.keys import StoredKey, open_version_1
 from fedga_secure.parties.folder import KeyFolder
 from fedga_secure.parties.journal import Entry, Journal
 from fedga_secure.protocol.site import local_parameters
@@ -32,7 +32,7 @@ from fedga_secure.storage import Blob
 
 class _RunKey(Record):
     version: Literal[1, 2]
-    key: KeyMaterial
+    key: StoredKey
     capacity: int = 0
     pooled: tuple[int, ...] | tuple[tuple[int, ...], ...]  # in one stage, or from version 2 several
 
@@ -96,7 +96,7 @@ class StoppedRun:
             raise MismatchError(f"the server is resuming another run than that of {self.path}")
         if settings.privacy and self.stored.version == 1:
             raise MismatchError("the run was begun without differential privacy; start afresh")
-        key = Key(self.stored.key)
+        key = Key(self.stored.key.current())
         fingerprint = key.info.fingerprint
         if fingerprint in journal.retired_keys:
             raise RefusedError("the stopped run's key was retired after a failed check")
@@ -108,7 +108,7 @@ class StoppedRun:
 
         model = build()
         genome = shared_genome(model, settings.training.local)
-        self._decrypt(key, inherited, blob, genome, model, settings)
+        self._decrypt(key, inherited, blob, genome, settings)
         state = model.state_dict()
         models.write_tensors({name: state[name] for name in genome.names}, self._model_file)
 
@@ -129,11 +129,10 @@ class StoppedRun:
         inherited: Inherited,
         blob: Blob,
         genome: Genome,
-        model: nn.Module,
         settings: Settings,
     ) -> None:
         if self.stored.version == 1:
-            key.decrypt(OldModel(blob), model)
+            open_version_1(self.stored.key, blob, genome, key.release_sigma(rounds=1))
             return
         if not inherited.family:
             raise RefusedError("the stopped run's model comes without its pedigree")
