@@ -8,7 +8,7 @@ from fedga_secure.parties.identity import Identity, PublicIdentity
 from fedga_secure.parties.roster import Roster
 from fedga_secure.protocol.envelope import Packet
 from fedga_secure.protocol.server.run import Server
-from fedga_secure.runtime.coordinator import coordinate
+from fedga_secure.runtime.coordinator import Coordinator
 from fedga_secure.settings.run import Settings
 from fedga_secure.storage import Blob
 
@@ -27,7 +27,7 @@ class Lines:
 identity = Identity("server", bytes.fromhex(sys.argv[1]))
 members = {name: PublicIdentity(text) for name, text in json.loads(sys.argv[2]).items()}
 server = Server(identity, Agreement(Settings(rounds=3), Roster(identity.public, members)))
-coordinate(server, Lines(), lambda record: None)
+Coordinator(server).run(Lines())
 assert (
     not {"torch", "tenseal", "fedga_secure.crypto.secret_key", "fedga_secure.crypto.lockbox"}
     & sys.modules.keys()

@@ -1,51 +1,86 @@
 """A server that signs whatever it likes, and that also holds the run key."""
 
 import itertools
+from dataclasses import dataclass
 
 import numpy as np
 import torch
-from support import Federation, Seeker
+from support import NAMES, Federation, Seeker
 
-from fedga_secure.analyses.tallies import Tally
+from fedga_secure.aggregation.messages import Collect, Member, Retry, Reveal
 from fedga_secure.crypto import ckks
 from fedga_secure.crypto.wire import EncryptedModel
-from fedga_secure.protocol import messages as m
-from fedga_secure.protocol.envelope import Envelope
-from fedga_secure.protocol.pedigree import Member
+from fedga_secure.protocol.envelope import Envelope, verify
+from fedga_secure.protocol.pedigree import source_of
 from fedga_secure.storage import Blob
 
 SAME = object()
+NOISE = 0.65  # a correlation that 60 random values stay under
 
 
 class Private(Seeker):
-    """Its weights and statistics are random, and its own."""
+    """Its weights are random, and its own."""
 
-    def __init__(self, seed, samples=100, count=60):
+    def __init__(self, seed, samples=100):
         super().__init__(samples=samples)
         self.random = np.random.default_rng(seed)
-        self.numbers, self.pooled = self.random.integers(-1000, 1000, count).tolist(), None
 
     def train(self, model, round):
+        self.trained.append(round)
         self.weights = self.random.normal(size=len(model[0]))
         model[0].data.copy_(torch.from_numpy(self.weights))
 
-    def tally(self, pooled):
-        return None if pooled else Tally(self.numbers, 10)
 
-    def prepare(self, pooled):
-        self.pooled = pooled
+class Pooling(Private):
+    """Before training it sums numbers of its own, and twice as much in a second stage."""
+
+    stages = 2
+
+    def __init__(self, seed, samples=100):
+        super().__init__(seed, samples)
+        self.numbers, self.pooled = self.random.integers(-1000, 1000, 60), None
+
+    def sums(self):
+        totals = []
+        for stage in range(self.stages):
+            (total,) = yield [(stage + 1) * self.numbers]
+            totals.append(total.tolist())
+        return totals
+
+    def preparation(self):
+        self.pooled = yield from self.sums()
 
 
-class Judging(Private):
+class Judging(Pooling):
+    """It sums the same numbers once more as its results, and its model improves in each round."""
+
     train = Seeker.train
 
-    def evaluate(self, model, pooled):
-        return self.tally(pooled)
+    def evaluation(self, model):
+        return self.sums()
+
+
+@dataclass
+class Tickets:
+    """Sites' offers, by name, for one attempt at one request."""
+
+    offers: dict
+    request: bytes
+    attempt: int = 0
+
+    def group(self, names, **fields):
+        """The request for uploads that lists these sites, in this order."""
+        members = [Member(n, self.offers[n].samples, self.offers[n].ticket) for n in names]
+        signatures = {name: self.offers[name].signature for name in names}
+        return Collect(members=tuple(members), signatures=signatures, **fields)
+
+    def label(self, collect):
+        return collect.label(self.request, self.attempt)
 
 
 class Cheat(Federation):
     def __init__(self, count=6, size=60, kind=Private, **settings):
-        learners = {name: kind(seed) for seed, name in enumerate("abcdefghijkl"[:count])}
+        learners = {name: kind(seed) for seed, name in enumerate(NAMES[:count])}
         super().__init__(count, learners, size, **settings)
         self._numbers = itertools.count(1 << 40)
 
@@ -65,40 +100,72 @@ class Cheat(Federation):
     def changed(self, question, blobs=SAME, **fields):
         """An honest request with other contents."""
         body = question.envelope.body.model_copy(update=fields)
-        blobs = question.packet.blobs if blobs is SAME else blobs
+        blobs = self.attachments(question) if blobs is SAME else blobs
         return self.sign(body, blobs, question.envelope.round)
 
+    def ask_changed(self, name, question, blobs=SAME, **fields):
+        return self.participants[name].answer(self.changed(question, blobs, **fields))
+
+    def attachments(self, question):
+        """All of a request's, those included that were left out because the site has them."""
+        stored = {blob.digest: blob for blob in self.server.state.blobs}
+        listed = zip(question.envelope.attachments, question.packet.blobs, strict=True)
+        return [blob if blob.size else stored[digest] for (_, digest), blob in listed]
+
     def tickets(self, packet, names):
-        """The sites' signed tickets, in answer to one request."""
+        """Send some sites one request that they answer with an offer."""
         offers = {n: self.participants[n].answer(packet).reply.body.offer for n in names}
-        return {
-            name: m.SignedMember(Member(name, offer.samples, offer.ticket), offer.signature)
-            for name, offer in offers.items()
-        }
+        return Tickets(offers, verify(packet.head, self.coordinator.public).digest)
 
-    def collect(self, name, group):
-        return self.ask(name, m.Collect(group=tuple(group)))
+    def training(self, names=None):
+        """Run on to the next request to train. Returns it, with the tickets that answer it."""
+        question = self.until("train").asked["a"]
+        return question, self.tickets(self.changed(question), names or self.participants)
 
-    def pry(self, uploads, context=b"", positions=(), group_size=0):
+    def retried(self, tickets, names):
+        """The tickets for the next attempt."""
+        retry = Retry(attempt=tickets.attempt + 1)
+        offers = {name: self.ask(name, retry).reply.body.offer for name in names}
+        return Tickets(offers, tickets.request, retry.attempt)
+
+    def uploads(self, collect, names=None):
+        return {name: self.ask(name, collect).packet for name in names or collect.names}
+
+    def self_masks(self, label, names):
+        return [self.ask(name, Reveal(label=label)).reply.body.self_mask for name in names]
+
+    def places(self, collect, label, names, subject=None):
+        """What decrypting must know of each of these members' uploads."""
+        context = subject.context(label) if subject else self.context(label)
+        return [(context, collect.names.index(name), len(collect.members)) for name in names]
+
+    def context(self, label, round=1):
+        return source_of(self.opener.scope, round, label).context
+
+    def pry(self, uploads, self_masks=(), places=()):
         """Decrypt the sum of some uploads, with the key and their true second polynomials."""
         models, engine = (
-            [EncryptedModel(packet.blobs[0]) for packet in uploads],
+            [EncryptedModel(each.blobs[0]) for each in uploads],
             self.secrets.key.engine,
         )
         (batch,) = models[0].header.packing.sections()
-        first, *others = (
-            engine.load(model.genes(batch.genes).read(), model.header.coding(batch))
-            for model in models
-        )
+        coding = models[0].header.coding(batch)
+        first, *others = (engine.load(model.genes(batch.genes).read(), coding) for model in models)
         total = sum(others, first)
-        if isinstance(engine, ckks.Ckks):
-            for position in positions:
-                second = ckks._uniform(context, position, batch.genes)
-                if position < group_size - 1:
-                    ckks.subtract(second, ckks._uniform(context, position + 1, batch.genes))
-                total += ckks._switch(engine.key.times(second)[:, : batch.length])
-            return total.view(np.int64)[0, -batch.holds :] / 2.0**63
-        return engine.decrypt(total, batch.length, ())[0, -batch.holds :]
+        for key in self_masks:
+            total = total + engine.self_mask(key, batch.genes, coding, -1)
+        if not isinstance(engine, ckks.Ckks):
+            return engine.decrypt(total, batch.length, ())[0, -batch.holds :]
+        for context, position, group_size in places:
+            second = ckks._uniform(context, position, batch.genes)
+            if position < group_size - 1:
+                ckks.subtract(second, ckks._uniform(context, position + 1, batch.genes))
+            total += ckks._switch(engine.key.times(second)[:, : batch.length])
+        return total.view(np.int64)[0, -batch.holds :] / 2.0**63
+
+    def weights(self, names):
+        """The sum of what these sites last trained."""
+        return sum(self.learners[name].weights for name in names)
 
     def shifted(self, blob, position, amount):
         """The model with one value moved by a fraction of the range, as anyone can do."""
@@ -115,3 +182,8 @@ class Cheat(Federation):
 
 def likeness(found, secret):
     return abs(np.corrcoef(found, secret)[0, 1])
+
+
+def assert_refused(answer, cause):
+    assert (answer.reply.body.kind, answer.packet.blobs) == ("decline", ())
+    assert cause in str(answer.error)

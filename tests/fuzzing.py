@@ -30,7 +30,7 @@ def targets():
 
     samples, scratch = Path(__file__).parent / "samples", tempfile.TemporaryDirectory()
     federation = Federation(3, scheme="plain")
-    federation.fill(federation.until("collect"))
+    federation.fill(federation.until("train"))
     inbox = federation.until("train")
     asked, run, secrets = inbox.asked["b"].packet, federation.progress.run, federation.secrets
     upload, signer = federation.reply(inbox, "a"), federation.identities["a"]
@@ -48,7 +48,7 @@ def targets():
 
     def signed(content):
         """A roster member can sign anything, so what lies behind the signature is fuzzed too."""
-        signature = signer.sign(b"fedga message 2\n" + content)
+        signature = signer.sign(b"fedga message 3\n" + content)
         receive(upload.head[:6] + bytes([len(signature)]) + signature + content)
 
     def model_of(key):
@@ -75,7 +75,7 @@ def targets():
 
     def request(content):
         """So can the server, and a site must decline for a reason of ours."""
-        signature = federation.coordinator.sign(b"fedga message 2\n" + content)
+        signature = federation.coordinator.sign(b"fedga message 3\n" + content)
         head = asked.head[:6] + bytes([len(signature)]) + signature + content
         federation.vaults["b"].put(run, secrets)
         if error := federation.participant("b").answer(envelope.Packet(head, asked.blobs)).error:

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import csv
 import io
+import string
 import subprocess
 import sys
 from pathlib import Path
@@ -33,6 +34,7 @@ from fedga_secure.settings.run import Settings
 
 ROOT = Path(__file__).parent.parent
 FEDGA = [sys.executable, "-m", "fedga_secure"]
+NAMES = string.ascii_lowercase
 SGD = fedga.Training(optimizer="sgd", lr=0.2, local_steps=5)
 
 
@@ -75,8 +77,11 @@ class Seeker:
 
 
 class Federation:
-    def __init__(self, count=4, learners=None, size=5, **settings):
-        self.identities = {name: Identity(name) for name in "abcdefghijkl"[:count]}
+    """Real sites and a real server. `models` may give a site, by name, a builder of its own."""
+
+    def __init__(self, count=4, learners=None, size=5, models=None, **settings):
+        self.models = models or {}
+        self.identities = {name: Identity(name) for name in NAMES[:count]}
         self.coordinator, self.size = Identity("server"), size
         members = {name: identity.public for name, identity in self.identities.items()}
         self.agreement = Agreement(
@@ -87,17 +92,18 @@ class Federation:
         self.participants = {name: self.participant(name) for name in members}
         self.server = Server(self.coordinator, self.agreement)
         self.records, self.heard, self._steps = [], [], self.server.steps()
+        self.errors = {}  # why each site last declined
+        self.misses = lambda name, request: False  # whether a site stays silent, though connected
 
     def participant(self, name, agreement=None, size=None, journal=None, model=None, **options):
         """A learner's `preparation` and `evaluation`, if it has them, are the site's analyses."""
-        build, learner = (
-            model or (lambda: vector(torch.zeros(size or self.size))),
-            self.learners[name],
-        )
+        build = model or self.models.get(name) or (lambda: vector(torch.zeros(size or self.size)))
+        learner = self.learners[name]
         analyses = [getattr(learner, each, None) for each in ("preparation", "evaluation")]
         cohort = Cohort.of(learner.samples, "columns") if any(analyses) else None
         data = SiteData(learner.samples, learner, *analyses, cohort)
-        workspace = Workspace(Models(build(), build), self.vaults[name], **options)
+        models = Models(build(), build, durable=Path() if journal else None)
+        workspace = Workspace(models, self.vaults[name], **options)
         agreement = agreement or self.agreement
         return Participant(self.identities[name], agreement, data, workspace, journal)
 
@@ -138,25 +144,44 @@ class Federation:
             values.append(flat(model))
         return values
 
-    def reply(self, inbox, name):
-        packet = self.participants[name].answer(inbox.asked[name].packet).packet
-        self.heard.append(packet)
-        return packet
+    def released(self, name, outcome=None):
+        """The values of the model that a site ends with."""
+        site = self.participants[name]
+        outcome = outcome or site.outcome
+        return flat(outcome.release(outcome.model, site._workspace.models))
 
-    def fill(self, inbox, skip=()):
-        for name in inbox.asked.keys() - inbox.received.keys() - set(skip):
-            inbox.receive(name, self.reply(inbox, name))
+    def reply(self, inbox, name):
+        answer = self.participants[name].answer(inbox.asked[name].packet)
+        self.heard.append(answer.packet)
+        if answer.error:
+            self.errors[name] = answer.error
+        return answer.packet
+
+    def fill(self, inbox, skip=(), offline=()):
+        """Have the sites reply. The server may ask again those it `skip`s, unlike the `offline`."""
+        inbox.offline.update(offline)
+        for name, question in inbox.asked.items():
+            is_done = name in {*inbox.received, *skip, *offline}
+            if not (is_done or self.misses(name, question.envelope)):
+                inbox.receive(name, self.reply(inbox, name))
 
     def until(self, kind=None):
-        """Run on, and return the next exchange that asks for `kind`, unanswered."""
+        """Run on, and return the next exchange that asks for `kind`, unanswered.
+
+        An analysis's requests also go by their phase: "pool" or "evaluation".
+        """
         for step in self._steps:
             if not isinstance(step, Inbox):
                 self.records += [step.record] if step.record else []
-            elif any(question.envelope.body.kind == kind for question in step.asked.values()):
+            elif any(is_for(question.envelope, kind) for question in step.asked.values()):
                 return step
             else:
                 self.fill(step)
         return None
+
+
+def is_for(request, kind):
+    return kind in (request.body.kind, getattr(request.body, "phase", ""))
 
 
 def cli(*arguments):

@@ -1,4 +1,5 @@
 from collections import OrderedDict
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,8 +11,7 @@ from trials import QUICK, X, Y, datasets, run
 
 import fedga_secure as fedga
 from fedga_secure.genome.local import local_tensors
-from fedga_secure.protocol.site.participant import Participant
-from fedga_secure.protocol.site.workspace import Workspace
+from fedga_secure.protocol.site.workspace import Models
 
 NAMES = ["site-1", "site-2", "site-3"]
 OWN_COUNT = fedga.Training(local="1")
@@ -112,22 +112,17 @@ def test_a_site_that_restarts_after_training_repeats_the_round_from_the_same_val
     def build():
         return vector([0.0], [0.0])
 
-    class Counting(Federation):
-        def participant(self, name, journal=None):
-            workspace = Workspace(build(), build, self.vaults[name], durable=Path())
-            identity = self.identities[name]
-            return Participant(identity, self.agreement, Counter(10), workspace, journal)
-
-    federation = Counting(3, strategy="fedavg", training=OWN_COUNT).keep_journals()
+    learners, models = dict.fromkeys("abc", Counter(10)), dict.fromkeys("abc", build)
+    federation = Federation(3, learners, models=models, strategy="fedavg", training=OWN_COUNT)
+    federation.keep_journals()
     federation.fill(federation.until("train"))
     federation.fill(federation.until("train"))
     federation.restart_server()
     federation.restart("a")
     federation.until()
     for site in federation.participants.values():
-        assert site.outcome.release(site.outcome.model, build())[1].item() == pytest.approx(
-            30, abs=1e-4
-        )
+        released = site.outcome.release(site.outcome.model, Models(build(), build))
+        assert released[1].item() == pytest.approx(30, abs=1e-4)
 
 
 def test_from_a_config():
@@ -167,15 +162,9 @@ def test_a_pattern_that_cannot_be_meant_is_refused(local, cause):
 
 
 def test_local_tensors_may_differ_in_shape_from_site_to_site():
-    class Unlike(Federation):
-        def participant(self, name):
-            def build():
-                return vector([0.0], [0.0] * (1 + "abc".index(name)))
-
-            workspace = Workspace(build(), build, self.vaults[name])
-            return Participant(self.identities[name], self.agreement, Counter(1), workspace)
-
-    federation = Unlike(3, strategy="fedavg", training=OWN_COUNT)
+    models = {name: partial(vector, [0.0], [0.0] * (1 + at)) for at, name in enumerate("abc")}
+    learners = dict.fromkeys("abc", Counter(1))
+    federation = Federation(3, learners, models=models, strategy="fedavg", training=OWN_COUNT)
     federation.until()
     assert federation.participants["c"].outcome.local["1"].tolist() == pytest.approx(
         [3] * 3, abs=1e-4

@@ -9,7 +9,6 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from fedga_secure.protocol.site.uploading import Uploading
 from safetensors.torch import load_file
 from scipy import stats
 from sklearn.metrics import roc_auc_score
@@ -20,6 +19,7 @@ from torch.utils.data import TensorDataset
 import fedga_secure as fedga
 from fedga_secure.analyses.sums import add_up
 from fedga_secure.config.file import Config
+from fedga_secure.crypto.secret_key import Key
 from fedga_secure.data import sources
 from fedga_secure.data.evidence import Predictor
 from fedga_secure.data.private_evaluation import isolated_predictions
@@ -31,27 +31,25 @@ from fedga_secure.protocol.site.participant import Participant
 from fedga_secure.runtime.config_job import from_config
 
 BY_PATIENT = ("--group-column", "patient_id")
-FRESH = {"mailbox", "key", "sealed", "offer", "seconds"}  # keys, and times of encryption
+FRESH = {"mailbox", "key", "sealed", "nonce", "offer", "self_mask", "seconds"}  # keys and times
 
 
 def overheard(monkeypatch, out, *arguments):
     """Every reply and every upload of a run, and the model's files."""
-    heard, answer, offer = [], Participant.answer, Uploading.offer
+    heard, answer, upload = [], Participant.answer, Key.upload
 
     def answering(self, packet):
         reply = (answered := answer(self, packet)).reply.body
         heard.append(reply.model_dump(exclude=FRESH))
         return answered
 
-    def offering(self, asked, samples, contribution):
-        shape = contribution.shape
-        count = shape.values if contribution.purpose == "model" else shape[0]
-        heard.append([samples, *contribution.values.read(0, count).tolist()])
-        return offer(self, asked, samples, contribution)
+    def uploading(self, values, packing, *rest):
+        heard.append(values.read(0, packing.layout.values).tolist())
+        return upload(self, values, packing, *rest)
 
     with monkeypatch.context() as patch:
         patch.setattr(Participant, "answer", answering)
-        patch.setattr(Uploading, "offer", offering)
+        patch.setattr(Key, "upload", uploading)
         patch.setattr(auditing, "secrets", SimpleNamespace(token_bytes=bytes))
         ok("run", *arguments, "--rounds", 3, "--scheme", "plain", "--participants", 3, "--out", out)
     spent = json.loads(Path(out, "privacy-spent.json").read_text())["sites"].values()

@@ -1,15 +1,17 @@
 """The bound and its audit, between real sites and the server."""
 
+from functools import partial
+
 import pytest
 import torch
+from cheating import Cheat, assert_refused
 from support import Federation, Seeker, vector
 
+from fedga_secure.aggregation.messages import Revealed
 from fedga_secure.errors import QuorumError
 from fedga_secure.evolution import watch
 from fedga_secure.genome.layout import GENE_SIZE
 from fedga_secure.protocol import messages as m
-from fedga_secure.protocol.site.participant import Participant
-from fedga_secure.protocol.site.workspace import Workspace
 
 SIZE = 3 * GENE_SIZE
 
@@ -24,8 +26,8 @@ class Wanderer(Seeker):
             parameter.data += self.stride * torch.randn_like(parameter)
 
 
-def sent(federation, name):
-    return federation.participants[name]._uploading.sent
+def update_of(federation, name):
+    return federation.participants[name].worker._round.update
 
 
 def answer_changed(federation, inbox, name, **changes):
@@ -34,24 +36,16 @@ def answer_changed(federation, inbox, name, **changes):
     inbox.receive(name, reply.sign(federation.identities[name], []))
 
 
-def ask_changed(federation, inbox, name, **changes):
-    question = inbox.asked[name]
-    packet = question.envelope.model_copy(update=changes).sign(
-        federation.coordinator, question.packet.blobs
-    )
-    return federation.participants[name].answer(packet)
-
-
 def cheat(federation, name, *, admitting):
     """One round in which `name` uploads a long update unclipped. Gives the audit, answered."""
     inbox = federation.until("train")
     answer_changed(federation, inbox, name, length=1.0)
     federation.fill(inbox)
-    federation.participants[name]._uploading._pending.contribution.update.length = 1.0
+    update_of(federation, name).length = 1.0
     federation.fill(federation.until("collect"))
     audit = federation.until("audit")
     if name in audit.asked and not admitting:
-        sent(federation, name).update.trained = sent(federation, name).update.first
+        update_of(federation, name).trained = update_of(federation, name).first
     federation.fill(audit)
     return audit
 
@@ -81,10 +75,7 @@ def test_honest_sites_pass_with_other_rounding_other_picks_and_a_restart():
     learners = {name: Seeker(3 + at // 3, rate=0.9) for at, name in enumerate("abcdef")}
     federation = Federation(6, learners, SIZE, rounds=6, evolution={"siblings_every": 1})
     for name, dtype in {"a": torch.bfloat16, "d": torch.float64}.items():
-        model = vector(torch.zeros(SIZE, dtype=dtype))
-        workspace = Workspace(model, lambda model=model: model, federation.vaults[name])
-        parts = federation.identities[name], federation.agreement, learners[name], workspace
-        federation.participants[name] = Participant(*parts)
+        federation.restart(name, model=partial(vector, torch.zeros(SIZE, dtype=dtype)))
     for _ in range(3):
         federation.fill(federation.until("audit"))
     federation.restart("b")
@@ -143,36 +134,55 @@ def test_false_lengths_and_silence_do_not_fail_an_honest_group():
 
 def test_without_a_majority_nothing_is_bred_and_nobody_is_suspected():
     federation = Federation(4, rounds=1)
-    federation.fill(federation.until("audit"), skip="ab")
+    federation.fill(federation.until("audit"), offline="ab")
     federation.until("train")
     assert left_out(federation) == [dict.fromkeys("abcd", watch.UNAUDITED)]
     assert not federation.progress.memory.watch.suspects
 
 
-def test_an_upload_is_audited_only_once():
-    federation = Federation(3)
-    federation.fill(audit := federation.until("audit"))
-    again = audit.asked["a"].envelope.exchange + 1
-    assert "not expected" in str(ask_changed(federation, audit, "a", exchange=again).error)
+def test_a_site_answers_one_audit_in_a_round():
+    """With forged folds, each answer would be a chosen projection of the site's update."""
+    cheat = Cheat(3)
+    question = cheat.until("audit").asked["a"]
+    first, again = (cheat.ask_changed("a", question).reply.body for _ in range(2))
+    assert first.claim == again.claim
+    assert_refused(cheat.ask_changed("a", question, seed=bytes(32)), "last upload")
 
 
-def test_members_who_are_told_different_bounds_do_not_share_their_masks():
-    federation = Federation(3)
-    collect = federation.until("collect")
-    body = collect.asked["a"].envelope.body.model_copy(update={"bound": 1e-9})
-    ask_changed(federation, collect, "a", body=body)
-    federation.fill(collect, skip="a")
-    a, b, c = (federation.opener.scope.source(sent(federation, name).group) for name in "abc")
-    assert a.context != b.context == c.context
+def test_an_upload_is_not_audited_before_its_reveal():
+    """Or else there would be an audit for each attempt. The server's fold here is a true one."""
+    cheat = Cheat(3)
+    cheat.fill(inbox := cheat.until("reveal"), skip="a")
+    uploader = cheat.participants["a"]
+    revealed = Revealed(self_mask=uploader._contributor._attempt.self_mask)
+    reply = inbox.asked["a"].envelope.answer(revealed, cheat.agreement)
+    inbox.receive("a", reply.sign(cheat.identities["a"]))
+    question = cheat.until("audit").asked["a"]
+    assert not cheat.ask_changed("b", question).error
+    assert_refused(cheat.ask_changed("a", question), "last upload")
+
+
+def test_an_audit_is_of_the_sites_own_sum_and_lists_each_sum_once():
+    cheat = Cheat(6)
+    question = cheat.until("audit").asked["a"]
+    (own, other), folds = question.envelope.body.sums, question.packet.blobs
+    assert_refused(cheat.ask_changed("a", question, folds[::-1], sums=(other, own)), "last upload")
+    assert_refused(cheat.ask_changed("b", question, folds[:1] * 2, sums=(own, own)), "twice")
+    pair = other._replace(uploads=2)
+    assert_refused(cheat.ask_changed("c", question, sums=(own, pair)), "fewer than 3")
+
+
+def test_an_audit_does_not_come_after_another_request():
+    cheat = Cheat(3)
+    question = cheat.until("audit").asked["a"]
+    cheat.ask("a", m.Close(is_final=False))
+    assert_refused(cheat.ask_changed("a", question), "last upload")
 
 
 def test_a_site_refuses_a_bound_that_its_strategy_lacks():
-    federation = Federation(3, strategy="patent")
-    collect = federation.until("collect")
-    body = collect.asked["a"].envelope.body.model_copy(update={"bound": 1.0})
-    assert ask_changed(federation, collect, "a", body=body).reply.body == m.Decline(
-        problem="refused"
-    )
+    cheat = Cheat(3, strategy="patent")
+    question = cheat.until("collect").asked["a"]
+    assert_refused(cheat.ask_changed("a", question, bound=1.0), "no bound")
 
 
 def test_nothing_finer_than_the_error_of_encryption_is_reported():

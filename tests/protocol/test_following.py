@@ -73,7 +73,7 @@ def test_a_restarted_site_trains_the_plain_child_until_it_has_caught_up():
 def test_after_a_round_that_bred_nothing_all_start_where_they_did():
     federation = federation_of(4, rounds=4)
     federation.fill(federation.until("audit"))
-    federation.fill(federation.until("collect"), skip="a")
+    federation.fill(federation.until("reveal"), offline="a")
     federation.until()
     starts = federation.learners["b"].starts
     assert torch.equal(starts[2], starts[3])

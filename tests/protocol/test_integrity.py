@@ -1,20 +1,20 @@
 """A server without the key cannot change a model unseen, and an honest one never trips a check."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from cheating import Cheat, Judging, Private
+from cheating import Cheat, Pooling, Private, assert_refused
 from support import ROOT, Seeker, flat, vector
 
 import fedga_secure as fedga
+from fedga_secure.aggregation.messages import WHOLE
 from fedga_secure.errors import CorruptionError
 from fedga_secure.protocol import messages as m
 from fedga_secure.protocol.envelope import Packet
 from fedga_secure.protocol.pedigree import Child, Family
-from fedga_secure.protocol.server import sums
+from fedga_secure.protocol.server import breeding
 from fedga_secure.recipe import Blend
 from fedga_secure.storage import Blob
 
@@ -35,8 +35,9 @@ def blend(*weights, noise=0.0):
 def bred(cheat, announced, actual=None, described=None):
     """A request to train a child of the last round's two sums."""
     state, caller = cheat.server.state, cheat.server._caller
-    (child,) = sums.children_of(caller, state.models["ancestors"], [actual or announced])
-    family = Family.of(described or cheat.progress.ancestors, [announced])
+    parents, sums = cheat.progress.ancestors, state.models["ancestors"]
+    _, (child,) = breeding.children(caller, parents, sums, [actual or announced])
+    family = Family.of(described or parents, [announced])
     return cheat.ask("a", m.Train(family=family, margin=0), [child.blob], round=2)
 
 
@@ -73,14 +74,12 @@ def test_a_mutation_must_be_the_announced_one(scheme):
 def test_a_false_description_of_a_sum_is_caught(scheme):
     cheat, _ = second_round(scheme=scheme)
     first, second = cheat.progress.ancestors
-    assert_caught(
-        bred(cheat, blend(400, 400), described=[first.model_copy(update={"round": 2}), second])
-    )
+    assert_caught(bred(cheat, blend(400, 400), described=[first._replace(round=2), second]))
 
 
 @SCHEMES
 def test_one_wrong_digit_of_a_statistic_is_caught(scheme):
-    cheat = Cheat(3, scheme=scheme)
+    cheat = Cheat(3, kind=Pooling, scheme=scheme)
     cheat.fill(cheat.until("pool"))
     question = cheat.until("pool").asked["a"]
     blob = cheat.shifted(question.packet.blobs[0], -1, 2.0**-23)
@@ -105,11 +104,30 @@ def test_a_pedigree_beyond_the_bounds_is_refused_unopened(announced, cause):
     assert not bred(cheat, blend(400, 400)).error
 
 
-def test_a_pedigree_with_a_group_of_two_is_refused():
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"uploads": 2}, "fewer than 3"), ({"share": WHOLE // 2}, "share is out of bounds")],
+)
+def test_a_pedigree_with_too_small_a_sum_is_refused(change, cause):
     cheat, _ = second_round()
     first, second = cheat.progress.ancestors
-    pair = first.model_copy(update={"members": first.members[:2]})
-    assert "fewer than 3" in str(bred(cheat, blend(400, 400), described=[pair, second]).error)
+    small = first._replace(sums=(first.sums[0]._replace(**change),))
+    assert_refused(bred(cheat, blend(400, 400), described=[small, second]), cause)
+
+
+def test_a_parent_is_no_more_than_a_whole_model():
+    cheat, _ = second_round()
+    first, second = cheat.progress.ancestors
+    double = first._replace(sums=first.sums + second.sums)
+    answer = bred(cheat, blend(200, 400), described=[double, second])
+    assert_refused(answer, "share is out of bounds")
+
+
+def test_each_model_comes_with_its_pedigree_and_in_the_runs_own_form():
+    cheat, question = second_round()
+    total = cheat.server.state.models["ancestors"][0].blob
+    assert_refused(cheat.ask_changed("a", question, [total]), "another key, architecture or use")
+    assert_refused(cheat.ask_changed("a", question, []), "do not match their pedigrees")
 
 
 def test_the_old_format_is_refused():
@@ -119,61 +137,12 @@ def test_the_old_format_is_refused():
         cheat.participants["a"].answer(cheat.changed(question, old)).error
     )
 
-    fresh = Cheat(3)
-    deal = fresh.until("deal").asked["a"]
-    assert "both the server and this site" in str(
-        fresh.participants["a"].answer(fresh.changed(deal, old)).error
-    )
+    invite = m.Invite(terms=cheat.agreement.terms, model=None, inherited="{}")
+    assert_refused(cheat.ask("a", invite, old), "join with --resume")
 
     head = bytes.fromhex((ROOT / "tests/samples/messages.hex").read_text().split()[0])
-    with pytest.raises(fedga.FedGAError, match="protocol version 1, and this one 2"):
+    with pytest.raises(fedga.FedGAError, match="protocol version 1, and this one 3"):
         cheat.participants["a"].answer(Packet(head))
-
-
-def test_an_old_key_opens_one_old_model_and_no_other():
-    cheat, samples = Cheat(3, size=3), ROOT / "tests/samples"
-    key = fedga.Key.load(samples / "ckks.key", "sample")
-
-    def deal(file):
-        cheat.restart("a", old_key=key)
-        return cheat.ask("a", m.Deal(fresh=True, hellos={}), [Blob(samples / file)])
-
-    assert not deal("ckks.child").error
-    assert "already opened another model" in str(deal("ckks.upload").error)
-    assert not deal("ckks.child").error
-
-
-def test_other_sites_statistics_are_not_taken_for_ones_own():
-    cheat = Cheat(4)
-    cheat.fill(cheat.until("pool"), skip="a")
-    question = cheat.until("pool").asked["b"]
-    assert "took part in" in str(cheat.participants["a"].answer(cheat.changed(question)).error)
-
-
-@pytest.mark.parametrize("relabelled", [False, True])
-def test_a_model_does_not_come_with_another_models_results(relabelled):
-    cheat = Cheat(3, kind=Judging, rounds=2)
-    cheat.fill(first := cheat.until("train"))
-    early = first.asked["a"]
-    question = cheat.until("finish").asked["a"]
-    blobs = [*early.packet.blobs, cheat.server.state.models["evaluation"][0].blob]
-    totals = question.envelope.body.sums
-    if relabelled:
-        totals = tuple(each.model_copy(update={"about": blobs[0].digest}) for each in totals)
-    swapped = cheat.changed(question, blobs, models=(early.envelope.body.family,), sums=totals)
-    answer = cheat.participants["a"].answer(swapped)
-    assert ("failed its check" if relabelled else "of another model") in str(answer.error)
-
-
-def test_an_evaluation_is_of_one_model_in_all_its_stages():
-    cheat = Cheat(3, kind=Judging, rounds=2)
-    cheat.fill(first := cheat.until("train"))
-    cheat.fill(cheat.until("evaluate"))
-    later, early = cheat.until("evaluate").asked["a"], first.asked["a"]
-    cheat.ask("a", m.Evaluate(model=early.envelope.body.family, sums=()), early.packet.blobs)
-    blobs = [cheat.server.state.models["best"][0].blob, later.packet.blobs[1]]
-    answer = cheat.participants["a"].answer(cheat.changed(later, blobs))
-    assert "another model has begun" in str(answer.error)
 
 
 def test_the_server_cannot_raise_the_release_noise():
@@ -181,8 +150,7 @@ def test_the_server_cannot_raise_the_release_noise():
     question = cheat.until("finish").asked["a"]
     blobs = [cheat.server.state.models["best"][0].blob]
     cheat.ask("a", question.envelope.body, blobs, round=10**6)
-    outcome = cheat.participants["a"].outcome
-    one, two = (flat(outcome.release(outcome.model, vector(torch.zeros(60)))) for _ in range(2))
+    one, two = (cheat.released("a") for _ in range(2))
     assert 0 < (one - two).abs().max() < 1e-5
 
 
@@ -223,24 +191,15 @@ def test_a_failed_check_ends_the_run_everywhere_and_leaves_the_last_good_model(k
     assert not any(vault.get(cheat.progress.run) for vault in cheat.vaults.values())
     kept = cheat.participants["a"].salvage()
     assert kept.model is good.model
-    assert 0.3 < flat(kept.release(kept.model, vector(torch.zeros(60)))).std() < 3
+    assert 0.3 < cheat.released("a", kept).std() < 3
     with pytest.raises(CorruptionError, match="cannot go on"):
         cheat.restart_server()
 
 
-def test_a_torn_journal_line_is_dropped_and_the_rest_kept():
-    cheat, question = second_round()
-    with Path("a.journal").open("ab") as file:
-        file.write(b'{"version":1,"ru')
-    cheat.restart("a")
-    assert not cheat.participants["a"].answer(question.packet).error
-    cheat.restart("a")
-    assert cheat.participants["a"].journal.of(cheat.progress.run).uploaded_round == 1
-
-
 def test_the_weights_travel_as_they_are_used():
     original = Blend(np.array([[500, -200], [400, 100]]), np.array([9, 0]), np.array([0.01, 0]), 7)
-    checked = Child.of(original).checked(2, 2, 64)
+    original = replace(original, shares=np.ones(2))
+    checked = Child.of(original).checked(np.ones(2), 2, 64)
     assert all(
         np.array_equal(*pair)
         for pair in zip(vars(original).values(), vars(checked).values(), strict=True)

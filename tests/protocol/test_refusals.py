@@ -6,8 +6,7 @@ import sys
 from dataclasses import replace
 
 import pytest
-import torch
-from support import ROOT, Federation, Seeker, flat, vector
+from support import ROOT, Federation, Seeker
 
 import fedga_secure as fedga
 from fedga_secure.errors import MismatchError, QuorumError, RefusedError
@@ -80,7 +79,7 @@ def test_a_bad_report_is_refused_and_the_round_goes_on(cause):
 
 
 @pytest.mark.parametrize("cause", BAD_UPLOADS)
-def test_a_bad_upload_is_refused_and_only_its_group_sits_out(cause):
+def test_a_bad_upload_is_refused_and_its_group_cannot_spoil_another(cause):
     federation = Federation(6)
     inbox = federation.until("collect")
     federation.fill(inbox, skip="a")
@@ -95,14 +94,14 @@ def test_a_bad_upload_is_refused_and_only_its_group_sits_out(cause):
 
 def test_a_round_that_trained_nothing_does_not_count():
     federation = Federation(3)
-    federation.fill(federation.until("collect"), skip="a")
+    federation.fill(federation.until("collect"), offline="a")
     federation.until()
     assert [len(record.groups) for record in federation.records] == [0, 1, 1, 1]
 
 
 def test_a_run_whose_groups_never_complete_stops():
     federation = Federation(3)
-    with pytest.raises(QuorumError, match=r"no group is complete.*\n.*\n.*\n  - c: "):
+    with pytest.raises(QuorumError, match=r"no group is complete.*\n  - c: no reply"):
         while inbox := federation.until("collect"):
             federation.fill(inbox, skip="c")
 
@@ -152,8 +151,7 @@ def test_absurd_sample_counts(samples):
 
 def test_a_participant_refuses_forged_replayed_and_altered_requests():
     federation = Federation(3)
-    inbox = federation.until("train")
-    question, participant = inbox.asked["a"], federation.participants["a"]
+    question, participant = federation.until("compare").asked["a"], federation.participants["a"]
     with pytest.raises(RefusedError, match="forged"):
         participant.answer(question.envelope.sign(Identity("server"), question.packet.blobs))
     with pytest.raises(RefusedError, match="altered"):
@@ -218,7 +216,7 @@ def test_the_dealer_seals_the_key_to_roster_members_only():
 def test_a_late_joiner_and_one_that_lost_its_key_are_dealt_in():
     federation = Federation(5, rounds=5)
     federation.fill(federation.until("invite"), skip="e")
-    federation.fill(federation.until("collect"))
+    federation.fill(federation.until("audit"))
     federation.restart("b", losing_key=True)
     federation.until()
     assert ["".join(record.fitness) for record in federation.records] == [
@@ -232,7 +230,7 @@ def test_a_late_joiner_and_one_that_lost_its_key_are_dealt_in():
 
 def test_below_quorum_the_run_stops_and_says_who_is_missing():
     federation = Federation(4)
-    federation.fill(federation.until("train"), skip="ab")
+    federation.misses = lambda name, request: name in "ab" and request.body.kind == "train"
     with pytest.raises(QuorumError, match=r"2 of the 3.*\n  - a: no reply in time"):
         federation.until()
 
@@ -267,7 +265,7 @@ def test_a_site_restarted_on_other_data_does_not_keep_its_weight():
     assert "d" not in federation.records[-1].groups[0]
 
 
-@pytest.mark.parametrize("kind", ["assess", "evaluate", "finish"])
+@pytest.mark.parametrize("kind", ["assess", "evaluation", "finish"])
 @pytest.mark.parametrize("losing_key", [False, True])
 def test_a_site_that_restarts_at_the_closing_still_gets_the_model(kind, losing_key):
     federation = Federation(3).keep_journals()
@@ -275,13 +273,13 @@ def test_a_site_that_restarts_at_the_closing_still_gets_the_model(kind, losing_k
     federation.restart("b", losing_key=losing_key)
     federation.fill(inbox)
     federation.until()
-    assert not federation.progress.undelivered
+    assert federation.progress.delivered == {*"abc"}
     assert all(each.outcome.finished for each in federation.participants.values())
 
 
 def test_the_final_model_is_not_sent_twice():
     federation = Federation(3, size=10_000)
-    federation.fill(federation.until("evaluate"))
+    federation.fill(federation.until("evaluation"))
     assert federation.until("finish").asked["a"].packet.size < 2000
 
 
@@ -291,7 +289,7 @@ def test_a_server_killed_during_delivery_finishes_although_sites_have_the_model(
     federation.reply(inbox, "a")
     federation.restart_server()
     federation.until()
-    assert not federation.progress.undelivered
+    assert federation.progress.delivered == {*"abc"}
     run = federation.progress.run
     assert all(each.journal.of(run).closed for each in federation.participants.values())
 
@@ -341,13 +339,12 @@ def test_the_server_runs_in_a_process_without_torch_or_a_secret_key():
                 flush=True,
             )
     assert server.returncode == 0
-    outcome = federation.participants["a"].outcome
-    assert flat(outcome.release(outcome.model, vector(torch.zeros(5)))).min() > 0.6
+    assert federation.released("a").min() > 0.6
 
 
 def test_a_site_that_lost_its_key_gets_it_again_when_the_quorum_needs_it():
     federation = Federation(3)
-    federation.fill(federation.until("collect"))
+    federation.fill(federation.until("audit"))
     federation.restart("b", losing_key=True)
     federation.until()
     assert [len(record.fitness) for record in federation.records] == [3, 3, 3]
