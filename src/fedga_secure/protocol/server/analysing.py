@@ -73,7 +73,7 @@ def _stage(caller: Caller, phase: m.Phase, partners: Sequence[str]) -> Steps[Inb
         if others or len(counted) < len(partners):
             raise QuorumError(
                 f"in stage {analysis.stages + 1} of the analysis, the sites yield different "
-                "numbers of values, or some have ended. Only settings and earlier sums may decide that"
+                "numbers of values, or some have ended. Only settings and sums may decide that"
             )
 
         request = offered.questions[partners[0]].envelope.digest

@@ -72,17 +72,40 @@ class _Recording:
         self.chunks, self.blur = list(chunks), blur
 
 
+@dataclass
+class Opened:
+    """What was last opened, so that sites in one process check and decrypt the same thing once."""
+
+    question: object = None
+    candidates: list[Candidate] = field(default_factory=list)
+    folds: dict[object, Floats] = field(default_factory=dict)
+
+
 class Opener:
     """Opens one run's models of one layout."""
 
-    def __init__(self, run: str, secrets: RunSecrets, agreement: Agreement, layout: Layout) -> None:
-        self.key, self._agreement = secrets.key, agreement
+    def __init__(
+        self,
+        run: str,
+        secrets: RunSecrets,
+        agreement: Agreement,
+        layout: Layout,
+        opened: Opened | None = None,
+    ) -> None:
+        self.key, self._agreement, self._opened = secrets.key, agreement, opened or Opened()
         self.capacity = secrets.capacity
         self.packing = Packing.in_run(layout, secrets.capacity)
         self.scope = Scope(run, secrets.key.info.fingerprint, secrets.pooled_digest)
 
     def candidates(self, families: Sequence[Family], blobs: Sequence[Blob]) -> list[Candidate]:
         """Check the families against the settings, and pair each child with its ciphertext."""
+        opened, question = self._opened, (self.scope, [*families], [each.digest for each in blobs])
+        if opened.question != question:
+            opened.candidates, opened.folds = self._candidates(families, blobs), {}
+            opened.question = question
+        return opened.candidates
+
+    def _candidates(self, families: Sequence[Family], blobs: Sequence[Blob]) -> list[Candidate]:
         genes = self.packing.layout.weight_genes
         described = [
             (pedigree, family.round)
@@ -101,9 +124,12 @@ class Opener:
         """Decrypt the fold of one group's mean."""
         if label.uploads < (fewest := self._agreement.settings.min_group_size):
             raise RefusedError(f"a sum has fewer than {fewest} members")
-        fold = expected(self.key, blob, folds.packing_of(self.packing), Form.SUM)
-        source, layout = source_of(self.scope, round, label), self.packing.layout
-        return self.key.open_fold(fold, source, label.share / WHOLE, layout, seed)
+        known, question = self._opened.folds, (self.scope, round, label, blob.digest, seed)
+        if question not in known:
+            fold = expected(self.key, blob, folds.packing_of(self.packing), Form.SUM)
+            source, layout = source_of(self.scope, round, label), self.packing.layout
+            known[question] = self.key.open_fold(fold, source, label.share / WHOLE, layout, seed)
+        return known[question]
 
 
 def expected(key: Key, blob: Blob, packing: Packing, form: Form = Form.CHILD) -> EncryptedModel:

@@ -188,7 +188,7 @@ class Participant:
                 )
                 return proposed, [model]
             case m.Compare():
-                return self.worker.compare(self._only(request, body.family, blobs)), ()
+                return self.worker.compare(self._only(run, body.family, blobs)), ()
             case m.Train():
                 return self._train(request, body, blobs), ()
             case Collect():
@@ -205,7 +205,7 @@ class Participant:
                 return self.worker.audit(body, blobs, self._opener(run)), ()
             case m.Assess():
                 self._screening.count_scoring()
-                candidates = self._candidates(request, [body.family], blobs)
+                candidates = self._opener(run).candidates([body.family], blobs)
                 return self.worker.assess(candidates, body.margin), ()
             case m.Finish() | m.Suspend():
                 self._take_delivery(request, body, blobs)
@@ -237,7 +237,7 @@ class Participant:
         if analyse.phase == "evaluation":
             if not analyse.model:
                 raise RefusedError("an evaluation needs a model")
-            final, blobs = self._only(request, analyse.model, blobs[:1]), blobs[1:]
+            final, blobs = self._only(run, analyse.model, blobs[:1]), blobs[1:]
         model = final.blob.digest if final else ""
         secrets = self._analyst.take_in(run, secrets, analyse, next(iter(blobs), None), model)
         analysis = self._evaluation(final) if final else self._analyst.preparation(run, secrets)
@@ -265,14 +265,14 @@ class Participant:
         if request.round <= self.journal.of(request.run).revealed.get("model", 0):
             raise RefusedError(f"this site has already added to a sum in round {request.round}")
         self._screening.count_scoring()
-        candidates = self._candidates(request, [train.family], blobs)
         opener = self._opener(request.run)
+        candidates = opener.candidates([train.family], blobs)
         fields, contribution = self.worker.train(request, train, candidates, opener)
         self._screening.committed_to, self.round = request.run, request.round
         return m.Trained(**fields, offer=self._contributor.offer(contribution))
 
     def _take_delivery(self, request: Envelope, delivery: m.Delivery, blobs: list[Blob]) -> None:
-        models = self._candidates(request, delivery.models, blobs)
+        models = self._opener(request.run).candidates(delivery.models, blobs)
         for model in reversed(models):  # a failed check must be known before the server is told
             self.worker.load(model)
         rounds, is_finish = max(request.round, self.round), isinstance(delivery, m.Finish)
@@ -294,23 +294,13 @@ class Participant:
         own = release.blurred(local.values(model.run, model.bred_in), local.initial, sigma)
         return Outcome(model, pick, rounds, bred_in, sigma, finished, own)
 
-    def _only(self, request: Envelope, family: Family, blobs: list[Blob]) -> Candidate:
-        if len(candidates := self._candidates(request, [family], blobs)) != 1:
+    def _only(self, run: str, family: Family, blobs: list[Blob]) -> Candidate:
+        if len(candidates := self._opener(run).candidates([family], blobs)) != 1:
             raise RefusedError("the request must carry one model")
         return candidates[0]
-
-    def _candidates(
-        self, request: Envelope, families: Sequence[Family], blobs: list[Blob]
-    ) -> list[Candidate]:
-        opener, models = self._opener(request.run), self._workspace.models
-        assert models
-        question = request.digest, opener.scope
-        if question not in models.opened:
-            models.opened.clear()
-            models.opened[question] = opener.candidates(families, blobs)
-        return models.opened[question]
 
     def _opener(self, run: str) -> Opener:
         """A model is opened only once the learner has the statistics that it is bound to."""
         self.prepared(run)
-        return Opener(run, self._keys.secrets(run), self._agreement, self.worker.genome.layout)
+        secrets, worker = self._keys.secrets(run), self.worker
+        return Opener(run, secrets, self._agreement, worker.genome.layout, worker.opened)

@@ -52,7 +52,7 @@ class ModelWorker:
     """Does what the server asks of one site's model. The model itself is only a workspace."""
 
     def __init__(self, name: str, settings: Settings, learner: Learner, models: Models) -> None:
-        self._settings, self._models = settings, models
+        self._settings, self._models, self.opened = settings, models, models.opened
         self._strategy = strategy = strategy_for(settings)
         self._runner = LearnerRunner(name, settings.seed, learner, models.working)
         self.local = LocalParameters(name, settings, models)

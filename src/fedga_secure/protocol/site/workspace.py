@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import nn
@@ -15,10 +15,8 @@ from fedga_secure.learning.learner import Learner
 from fedga_secure.parties.cohort import Cohort
 from fedga_secure.parties.journal import Journal
 from fedga_secure.parties.run_key import Vault
+from fedga_secure.protocol.site.opening import Opened
 from fedga_secure.storage import Blob
-
-if TYPE_CHECKING:
-    from fedga_secure.protocol.site.opening import Candidate
 
 
 @dataclass(frozen=True)
@@ -48,8 +46,7 @@ class Models:
     # For local parameters: a folder that outlasts a restart, and by site those of the earlier run.
     durable: Path | None = None
     earlier: Mapping[str, Values] = field(default_factory=dict)
-    # The latest candidates, so that sites in one process check and decrypt them once.
-    opened: dict[object, list["Candidate"]] = field(default_factory=dict)
+    opened: Opened = field(default_factory=Opened)
 
 
 @dataclass(frozen=True)
