@@ -9,17 +9,17 @@ from fedga_secure.analyses.vocabulary import Vocabulary, vocabularies
 from fedga_secure.errors import DataError
 
 
-@pytest.mark.parametrize("expected", [3, 2000])
-def test_every_name_is_found_whatever_size_was_expected(expected):
+@pytest.mark.parametrize("idle", [1, 40], ids=["first table", "a table that must grow"])
+def test_every_name_is_found(idle):
     random = np.random.default_rng(0)
     sites = [{f"K{code}" for code in random.integers(1500, size=600)} for _ in range(4)]
-    sites += [set(), {"", "ends in\0", "x" * 15, "x" * 16, "\U0001f600" * 1000}]
-    assert add_up(union(names, expected) for names in sites) == set().union(*sites)
+    sites += [set()] * idle + [{"", "ends in\0", "x" * 15, "x" * 16, "\U0001f600" * 1000}]
+    assert add_up(union(names) for names in sites) == set().union(*sites)
 
 
 def test_the_sums_are_the_same_whichever_site_has_a_name():
     def sums(*sites):
-        running = [union(names, 10) for names in sites]
+        running = [union(names) for names in sites]
         counts = sum(next(each)[0] for each in running)
         return counts.tolist(), sum(each.send([counts])[0] for each in running).tolist()
 
@@ -28,12 +28,12 @@ def test_the_sums_are_the_same_whichever_site_has_a_name():
 
 def test_a_faulty_table_is_refused():
     def faulty():
-        honest, sums = union({"a"}, 1), None
+        honest, sums = union({"a"}), None
         while True:
             sums = yield [term + (term.ndim == 2) for term in honest.send(sums)]
 
     with pytest.raises(DataError, match="do not add up"):
-        add_up([union({"b"}, 1), faulty()])
+        add_up([union({"b"}), faulty()])
 
 
 def test_the_commonest_names_get_the_slots_of_a_full_column():

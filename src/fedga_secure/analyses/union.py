@@ -19,16 +19,16 @@ LONGEST = 1000  # characters of a name
 _WIDTHS = 16 * 2 ** np.arange(9)  # in bytes; a table for each, so that one long name costs little
 _PARTS = 4  # of a table; a name has one cell in each
 _CELLS_PER_NAME, _SPARE_CELLS = 1.6, 8  # the spare ones are in each part
-_LEAST_CAPACITY, _ATTEMPTS = 256, 12
+_SITES_WORTH = 3  # of names, that the first table has room for
+_ATTEMPTS = 14
 _LARGEST = 2**38 - 1  # that a site can add to a sum
 
 
-def union(names: Set[str], expected: int) -> Analysis[set[str]]:
+def union(names: Set[str]) -> Analysis[set[str]]:
     """Find every name that any site has, usually in two stages.
 
-    `expected` is about the most names that there should be, and the same at all sites. A table that
-    turns out too small is summed again at twice the size, so no name is ever lost. No name
-    may be over `LONGEST`.
+    A table that turns out too small is summed again at twice the size, so no name is ever lost. No
+    name may be over `LONGEST`.
     """
     by_width: list[list[bytes]] = [[] for _ in _WIDTHS]
     for name in names:
@@ -36,9 +36,10 @@ def union(names: Set[str], expected: int) -> Analysis[set[str]]:
         closed = name.encode(errors="replace") + b"\1"
         at = int(_WIDTHS.searchsorted(len(closed)))
         by_width[at].append(closed.ljust(_WIDTHS[at], b"\0"))
-    (totals,) = yield [np.array([len(items) for items in by_width])]
+    (counts,) = yield [np.array([1, *map(len, by_width)])]
+    sites, totals = counts[0], counts[1:]
     tables = {
-        at: _union_of_width(by_width[at], int(_WIDTHS[at]), int(totals[at]), expected)
+        at: _union_of_width(by_width[at], int(_WIDTHS[at]), int(totals[at]), int(sites))
         for at in np.flatnonzero(totals)
     }
     found = yield from together(tables)
@@ -47,11 +48,12 @@ def union(names: Set[str], expected: int) -> Analysis[set[str]]:
 
 
 def _union_of_width(
-    items: list[bytes], width: int, total: int, expected: int
+    items: list[bytes], width: int, total: int, sites: int
 ) -> Analysis[set[bytes]]:
     """`total` counts an item once for each site that has it, and so bounds the table's size."""
+    expected = _SITES_WORTH * total // sites + _SPARE_CELLS  # sites mostly have the same names
     for attempt in range(_ATTEMPTS):
-        capacity = min(total, max(expected, _LEAST_CAPACITY) * 2**attempt)
+        capacity = min(total, expected * 2**attempt)
         size = int(capacity * _CELLS_PER_NAME / _PARTS) + _SPARE_CELLS * (attempt + 1)
         table = np.zeros((_PARTS * size, 2 + width // 4), np.int64)
         for item in items:

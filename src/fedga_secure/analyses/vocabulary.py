@@ -29,7 +29,7 @@ def vocabularies(
     tagged = {f"{at} {name}" for at, own in enumerate(offered) if slots[at] for name in own}
     tagged = {each for each in tagged if len(each) <= LONGEST}  # anything longer is no code
     by_column: dict[str, list[str]] = {}
-    for each in sorted((yield from union(tagged, expected=sum(slots)))):
+    for each in sorted((yield from union(tagged))):
         tag, _, name = each.partition(" ")
         by_column.setdefault(tag, []).append(name)
     columns = [by_column.get(str(at), []) for at in range(len(slots))]

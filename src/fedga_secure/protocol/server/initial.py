@@ -66,7 +66,9 @@ def _propose(
     state.keep_as_best(0)
 
     def calls() -> list[Call]:
-        return [Call(caller.members, m.Compare(family=family), [models[0].blob])]
+        # With a sample, the others compare it if they are ever sent it.
+        asked = caller.members[: caller.settings.per_round]
+        return [Call(asked, m.Compare(family=family), [models[0].blob])]
 
     quorum = at_least(caller.settings.fewest, m.Compared)
     return proposer, (yield from admission.ask_admitting(caller, calls, quorum))

@@ -130,7 +130,8 @@ def _evolve(caller: Caller, rules: Rules, trained: Inbox, costs: Costs) -> Steps
     sums, missed = collected.sums, collected.failures.keys()
     progress.memory = steps.attend(progress.memory, round, set(planned) - missed, missed)
     record.left_out |= collected.failures
-    record.regrouped |= collected.regrouped
+    summed_with = [each.group.names for each in sums]
+    progress.memory, record.regrouped = steps.note_sums(progress.memory, summed_with)
 
     if sums and assignment.bound:
         audits = yield from auditing.ask(caller, sums, assignment.bound)

@@ -29,7 +29,6 @@ class Collected:
 
     sums: list[GroupSum] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)  # who dropped out, and why
-    regrouped: bool = False
 
 
 def collect(
@@ -69,7 +68,6 @@ def collect(
         offers = {name: each.offer for name, each in inbox.replies(Offered).items()}
         summed = [each.group for each in result.sums]
         planned = plan.placed(grouping.mended(groups, offers, caller.settings), summed)
-        result.regrouped = True
     return result
 
 
