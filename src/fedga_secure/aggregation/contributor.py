@@ -137,15 +137,10 @@ class Contributor:
             raise RefusedError("this site made no upload for that sum")
         with self._journal.transaction():  # another process may act as this site too
             self._check_against_journal(attempt.contribution, sent.collect)
-            self._journal.note(
-                Entry(
-                    run=run,
-                    event="reveal",
-                    purpose=subject.purpose,
-                    round=subject.round,
-                    partners=None if attempt.contribution.is_mean else tuple(sent.collect.names),
-                )
-            )
+            entry = Entry(run=run, event="reveal", purpose=subject.purpose, round=subject.round)
+            if not attempt.contribution.is_mean:
+                entry.partners, entry.question = tuple(sent.collect.names), subject.basis.hex()
+            self._journal.note(entry)
         return Revealed(self_mask=attempt.self_mask), sent
 
     def _current(self, run: str) -> _Attempt:
@@ -181,7 +176,7 @@ class Contributor:
 
     def _check_against_journal(self, contribution: Contribution, collect: Collect) -> None:
         """Two sums that differ in one member, or in one member's weight, give that member away."""
-        past, (purpose, round, _) = self._journal.of(contribution.run), contribution.subject
+        past, (purpose, round, basis) = self._journal.of(contribution.run), contribution.subject
         for name, samples, _ in collect.members:
             if past.samples.get(name, samples) != samples:
                 raise RefusedError(f"the sample count of {name!r} has changed during the run")
@@ -190,6 +185,8 @@ class Contributor:
                 raise RefusedError(f"this site has already added to a sum in round {round}")
         elif past.summed_with.get(purpose) not in (None, tuple(collect.names)):
             raise RefusedError("this run's statistics were summed with other sites")
+        elif past.bases.get((purpose, round), basis.hex()) != basis.hex():
+            raise RefusedError("this stage was summed already, after other sums than these")
 
     def _weight(self, contribution: Contribution, collect: Collect) -> float:
         if not contribution.is_mean:

@@ -47,9 +47,7 @@ def union(names: Set[str]) -> Analysis[set[str]]:
     return {item.rstrip(b"\0")[:-1].decode(errors="replace") for item in items}
 
 
-def _union_of_width(
-    items: list[bytes], width: int, total: int, sites: int
-) -> Analysis[set[bytes]]:
+def _union_of_width(items: list[bytes], width: int, total: int, sites: int) -> Analysis[set[bytes]]:
     """`total` counts an item once for each site that has it, and so bounds the table's size."""
     expected = _SITES_WORTH * total // sites + _SPARE_CELLS  # sites mostly have the same names
     for attempt in range(_ATTEMPTS):

@@ -24,6 +24,7 @@ Event = Literal[
     "inherit",  # a model of an earlier release's run was opened
     "key",  # the site joined the run
     "study",  # it agreed to sum its statistics with these partners
+    "proposal",  # it compared this initial model with its own copy
     "evaluate",  # it began to judge this model on its test rows
     "upload",
     "reveal",  # a sum with its values in it can be opened
@@ -54,7 +55,7 @@ class Entry(Record):
     model: str | None = None  # the digest of an encrypted one
     account: str | None = None  # the privacy budget that bears the charge
     charge: Charge | None = None
-    question: str | None = None  # a digest of all that the answer depends on
+    question: str | None = None  # a digest of all that an answer or a total depends on
     answer: tuple[int, ...] | None = None
 
 
@@ -89,6 +90,8 @@ class RunNotes:
     uploads: list[Entry] = field(default_factory=list)
     revealed: dict[Purpose, int] = field(default_factory=dict)  # the latest round
     summed_with: dict[Purpose, tuple[str, ...]] = field(default_factory=dict)
+    bases: dict[tuple[Purpose, int], str] = field(default_factory=dict)  # of each stage's total
+    proposals: set[str] = field(default_factory=set)  # digests of initial models
     evaluated: str | None = None  # the digest of the model
     retired: bool = False
     closed: bool = False
@@ -214,6 +217,8 @@ class Journal:
                     entry.run, partners, samples, entry.cohort, entry.overruled, entry.time
                 )
                 self.studies.append(run.study)
+            case Entry(event="proposal", model=str(model)):
+                run.proposals.add(model)
             case Entry(event="evaluate"):
                 run.evaluated = entry.model
             case Entry(event="upload") if self._path:  # a local run has its history instead
@@ -222,6 +227,8 @@ class Journal:
                 run.revealed[purpose] = entry.round
                 if entry.partners:
                     run.summed_with[purpose] = entry.partners
+                if entry.question:
+                    run.bases[purpose, entry.round] = entry.question
                 if run.study:
                     run.study.has_begun = True
             case Entry(event="spent", account=str(account), charge=Charge() as charge):

@@ -42,10 +42,14 @@ class RunSecrets:
         """Names the statistics, which every later sum is bound to."""
         return digest_of_stages(self.pooled)
 
-    @property
-    def stages(self) -> int:
-        """How many sums it holds."""
-        return len(self.pooled) + len(self.evaluation)
+    def extends(self, held: "RunSecrets") -> bool:
+        """Tell whether this is the same key, with the same sums and then more."""
+        return (
+            self.key.material == held.key.material
+            and self.pooled[: len(held.pooled)] == held.pooled
+            and self.evaluation[: len(held.evaluation)] == held.evaluation
+            and (self.pooled, self.evaluation) != (held.pooled, held.evaluation)
+        )
 
     def to_bytes(self) -> bytes:
         """Serialise it, to be locked or sealed."""
@@ -133,8 +137,8 @@ class Vault:
         return self._runs.get(run)
 
     def put(self, run: str, secrets: RunSecrets) -> None:
-        held = self._runs.get(run)
-        if held and held.key.info == secrets.key.info and held.stages >= secrets.stages:
+        """Store a run's secrets. What is held already is only ever added to."""
+        if (held := self.get(run)) and not secrets.extends(held):
             return
         if self._folder and (path := self._path(run)):
             self._folder.prepare()

@@ -103,6 +103,14 @@ def verify(head: bytes, signer: PublicIdentity) -> Envelope:
     return parse(Envelope, content, "the message", RefusedError)
 
 
+def relayed(head: bytes, sender: str, run: str, agreement: Agreement) -> Body:
+    """Return what another site said in this run, checked against this party's own roster."""
+    envelope = verify(head, agreement.roster.member(sender))
+    if (envelope.run, envelope.agreement) != (run, agreement.digest):
+        raise RefusedError(f"the message from {sender!r} is for another run or other settings")
+    return envelope.body
+
+
 def _split(head: bytes) -> tuple[bytes, bytes]:
     if len(head) > MAX_HEAD:
         raise RefusedError(f"the message is oversized: its head is over {MAX_HEAD >> 20} MB")

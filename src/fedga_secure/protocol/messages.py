@@ -24,7 +24,7 @@ from fedga_secure.analyses.tallies import MAX_NUMBERS, MAX_STAGES
 from fedga_secure.crypto.server_key import KeyInfo
 from fedga_secure.learning.learner import MAX_METRICS
 from fedga_secure.parties.agreement import Shape
-from fedga_secure.protocol.pedigree import MAX_CHILDREN, Family
+from fedga_secure.protocol.pedigree import MAX_CHILDREN, Family, Statements
 from fedga_secure.records import Record
 from fedga_secure.settings.run import MAX_PARTICIPANTS, Name
 
@@ -40,6 +40,7 @@ Figure = Annotated[float, Field(ge=-MAX_SCORE, le=MAX_SCORE)]
 Units = Annotated[int, Field(ge=-MAX_UNITS, le=MAX_UNITS)]
 Names = Annotated[tuple[Name, ...], Field(max_length=MAX_PARTICIPANTS)]
 TensorNumbers = Annotated[tuple[int, ...], Field(max_length=1 << 20)]
+Spread = Annotated[float, Field(gt=0, le=MAX_SCORE)]
 TallySize = Annotated[int, Field(ge=1, le=MAX_NUMBERS)]
 Phase = Literal["pool", "evaluation"]  # the analysis before training, and the one after it
 
@@ -143,10 +144,10 @@ class Grant(Record):
 
 
 class Propose(Record):
-    """Asks one site for its copy of the initial model, with these tensors drawn again."""
+    """Asks one site for its copy of the initial model, with any stated tensors drawn again."""
 
     kind: Literal["propose"] = "propose"
-    redraw: TensorNumbers = ()
+    statements: Statements = Field(default_factory=dict)
 
 
 class Proposed(Record):
@@ -167,8 +168,9 @@ class Compared(Record):
     """The tensors in which the proposal is not acceptable, if any."""
 
     kind: Literal["compared"] = "compared"
-    differing: TensorNumbers
-    can_redraw: bool  # they all look like random draws that nobody seeded
+    differing: TensorNumbers = ()
+    # The mean and spread of each of those that looks like a random draw that nobody seeded.
+    draws: dict[int, tuple[Figure, Spread]] = Field(default_factory=dict, max_length=1 << 20)
 
 
 # An analysis

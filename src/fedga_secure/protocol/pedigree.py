@@ -20,11 +20,15 @@ from fedga_secure.crypto.genes import Pedigree, Source
 from fedga_secure.errors import RefusedError
 from fedga_secure.parties.agreement import Agreement
 from fedga_secure.parties.journal import Purpose
-from fedga_secure.recipe import AVERAGE_BUDGET, BUDGET, Blend, max_noise
+from fedga_secure.recipe import AVERAGE_BUDGET, BUDGET, Blend, averaging, max_noise
 from fedga_secure.records import Record
-from fedga_secure.settings.run import MAX_GROUP_SIZE, MAX_GROUPS, MAX_PARTICIPANTS
+from fedga_secure.settings.run import MAX_GROUP_SIZE, MAX_GROUPS, MAX_PARTICIPANTS, Name
 
 MAX_CHILDREN = 16
+
+# Sites' signed `Compared` messages, which say how their unseeded tensors were drawn.
+Statements = Annotated[dict[Name, bytes], Field(max_length=MAX_PARTICIPANTS)]
+UNCHANGED = averaging(np.ones(1))  # the blend that makes a candidate of one parent
 
 
 class Scope(NamedTuple):
@@ -116,6 +120,7 @@ class Family(Record):
 
     parents: tuple[Parent, ...] = Field(min_length=1, max_length=2 * MAX_GROUPS)
     children: tuple[Child, ...] = Field(min_length=1, max_length=MAX_CHILDREN)
+    statements: Statements = Field(default_factory=dict)  # by which an initial model was drawn
 
     @classmethod
     def of(cls, parents: Sequence[Parent], children: Sequence[Blend]) -> Self:
@@ -128,13 +133,19 @@ class Family(Record):
         return max(parent.round for parent in self.parents)
 
     @property
+    def is_proposal(self) -> bool:
+        """Whether it is one site's initial model, neither mixed nor mutated."""
+        nonce = self.parents[0].sums[0].digest
+        return (self.parents, self.children) == ((Parent.initial(nonce),), (Child.of(UNCHANGED),))
+
+    @property
     def sums(self) -> list[tuple[Parent, Label]]:
         """Each group's sum, in the order in which a checked pedigree weighs them."""
         return [(parent, label) for parent in self.parents for label in parent.sums]
 
     def only(self, child: int) -> "Family":
         """Return the pedigree of one of the children."""
-        return Family(parents=self.parents, children=(self.children[child],))
+        return self.model_copy(update={"children": (self.children[child],)})
 
     def checked(self, scope: Scope, genes: int, agreement: Agreement) -> list[Pedigree]:
         """Return each child's pedigree, if the family keeps to the receiver's own settings."""
@@ -151,6 +162,10 @@ class Family(Record):
         pedigrees = []
         for child in self.children:
             on_parents = child.checked(shares, genes, settings.max_weight)
+            # Without weight, a parent could be made up, and an old model pass for a new one.
+            is_newest = [parent.round == self.round for parent in self.parents]
+            if not on_parents.weights[:, is_newest].any():
+                raise RefusedError("a candidate has no part of the round that it is said to be of")
             on_sums = replace(
                 on_parents,
                 weights=on_parents.weights.repeat(counts, axis=1),

@@ -32,7 +32,7 @@ def pool(caller: Caller) -> Steps[None]:
         if not (missing := (yield from _stage(caller, "pool", partners))):
             continue
         failures |= missing.failures()
-        if analysis.stages:
+        if analysis.partners:
             reasons = [f"{name}: {why}" for name, why in failures.items()]
             raise QuorumError(bullets("the statistics cannot be summed unless all go on", reasons))
         for name in missing.declined("partners"):  # it has left, and is owed no model
@@ -76,6 +76,10 @@ def _stage(caller: Caller, phase: m.Phase, partners: Sequence[str]) -> Steps[Inb
                 "numbers of values, or some have ended. Only settings and sums may decide that"
             )
 
+        # Once a self mask may have been revealed, the sites hold the server to these partners.
+        fixed, analysis.partners = analysis.partners, tuple(partners)
+        if not fixed:
+            yield Save()
         request = offered.questions[partners[0]].envelope.digest
         group = Collector({name: each.offer for name, each in counted.items()}, request)
         made = yield from summing.attempt(
@@ -85,9 +89,10 @@ def _stage(caller: Caller, phase: m.Phase, partners: Sequence[str]) -> Steps[Inb
             recipe = Recipe([[0]], [_WHOLE_SUM])
             caller.state.models["sum"] = caller.key.carry_out(recipe, [total], spool=caller.spool)
             analysis.stages, analysis.last = analysis.stages + 1, m.Stage(group.label, size)
-            analysis.partners = tuple(partners)
             yield Save()
             return None
+        if made.incomplete:
+            analysis.partners = fixed
         failed = made.collected if made.incomplete else made.revealed
         if not _may_be_restarting(failed):
             break

@@ -1,31 +1,35 @@
 """Finding an initial model that the sites accept. `site/initial.py` says which they do."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import islice
 
-from fedga_secure.evolution import steps
 from fedga_secure.protocol import messages as m
-from fedga_secure.protocol.pedigree import Parent
+from fedga_secure.protocol.pedigree import UNCHANGED, Parent
 from fedga_secure.protocol.server import admission, breeding
 from fedga_secure.protocol.server.caller import Call, Caller, Steps, at_least, require_quorum
 from fedga_secure.protocol.server.inbox import Expecting, Inbox
 
+_STATEMENTS = 9  # are enough for a median
 _PROPOSERS = 2  # the first may be the one whose copy is odd
 
 
 def agree(caller: Caller) -> Steps[None]:
     """Try sites' own copies, and if none agree because nobody seeded them, a public draw."""
-    compared, tried = None, list[str]()
+    compared, tried, statements = None, list[str](), dict[str, bytes]()
     for _ in range(_PROPOSERS):
         proposer, compared = yield from _propose(caller, _untried_first(caller, tried, compared))
-        tried.append(proposer)
         if _is_accepted(caller, compared):
             return
+        tried.append(proposer)
+        for name, each in compared.replies(m.Compared).items():
+            if each.differing and each.draws.keys() == set(each.differing):
+                statements.setdefault(name, compared.received[name].packet.head)
 
     assert compared
-    verdicts = compared.replies(m.Compared)
-    if len(_accepting(compared)) <= 1 and all(each.can_redraw for each in verdicts.values()):
-        differing = sorted({number for each in verdicts.values() for number in each.differing})
-        _, compared = yield from _propose(caller, caller.members, redraw=differing)
+    fewest = caller.settings.min_group_size
+    if len(_accepting(compared)) <= 1 and len(statements) >= fewest:
+        some = dict(islice(statements.items(), max(_STATEMENTS, fewest)))
+        _, compared = yield from _propose(caller, list(some), some)
         if _is_accepted(caller, compared):
             return
 
@@ -43,12 +47,12 @@ def _untried_first(caller: Caller, tried: Sequence[str], compared: Inbox | None)
 
 
 def _propose(
-    caller: Caller, proposers: Sequence[str], redraw: Sequence[int] = ()
+    caller: Caller, proposers: Sequence[str], statements: Mapping[str, bytes] | None = None
 ) -> Steps[tuple[str, Inbox]]:
     """Have the first who answers propose its copy, and everyone compare it with its own."""
     state, failures = caller.state, dict[str, str]()
     for proposer in proposers:
-        call = Call([proposer], m.Propose(redraw=tuple(redraw)))
+        call = Call([proposer], m.Propose(statements=dict(statements or {})))
         inbox = yield from caller.ask(call, expecting=Expecting(upload=state.progress.packing))
         failures |= inbox.failures()
         if proposed := inbox.replies(m.Proposed).get(proposer):
@@ -59,9 +63,8 @@ def _propose(
 
     parent, upload = Parent.initial(proposed.nonce), inbox.received[proposer].models[0]
     state.progress.ancestors, state.models["ancestors"] = [parent], [upload]
-    family, models = breeding.children(
-        caller, [parent], [upload], [steps.first_parent(steps.Memory())]
-    )
+    family, models = breeding.children(caller, [parent], [upload], [UNCHANGED])
+    family.statements = dict(statements or {})
     state.progress.families["candidates"], state.models["candidates"] = family, models
     state.keep_as_best(0)
 

@@ -64,13 +64,10 @@ class Analyst:
                 raise MisfitError("data", "this site's data has changed since the run began")
             if agreed and agreed.partners == partners:
                 return
-            study = Study(run, partners, data.samples, data.cohort)
-            begun = [each for each in journal.studies if each.has_begun]
-            if objection := studies.objection(study, begun, self._agreement.settings):
-                if not self._may_overrule:
-                    advice = "If those concerned accept that, use --pool-again"
-                    raise MisfitError("partners", f"{objection}. {advice}")
-                self._may_overrule = False
+            objection = self._objection(Study(run, partners, data.samples, data.cohort))
+            if objection and not self._may_overrule:
+                raise _stopped_by(objection)
+            self._may_overrule &= not objection
             journal.note(
                 Entry(
                     run=run,
@@ -81,6 +78,13 @@ class Analyst:
                     overruled=objection,
                 )
             )
+
+    def check_before_first_sum(self, run: str) -> None:
+        """Stop a study if another has begun since it was agreed to, and stands in its way."""
+        study = self._journal.of(run).study
+        is_in_doubt = study and not (study.has_begun or study.overruled)
+        if study and is_in_doubt and (objection := self._objection(study)):
+            raise _stopped_by(objection)
 
     def preparation(self, run: str, secrets: RunSecrets) -> Tallying[Any] | None:
         """Return the analysis before training, as far as its sums have come."""
@@ -98,11 +102,12 @@ class Analyst:
         self, run: str, secrets: RunSecrets, model: str, start: Callable[[], Analysis[Any] | None]
     ) -> Tallying[Any] | None:
         """Return the analysis of the model with this digest. A run has one, of one model."""
-        evaluated = self._journal.of(run).evaluated
-        if {evaluated, secrets.evaluated} - {None, model}:
-            raise RefusedError("this run's test rows have been summed for another model")
-        if not evaluated:
-            self._journal.note(Entry(run=run, event="evaluate", model=model))
+        with self._journal.transaction():
+            evaluated = self._journal.of(run).evaluated
+            if {evaluated, secrets.evaluated} - {None, model}:
+                raise RefusedError("this run's test rows have been summed for another model")
+            if not evaluated:
+                self._journal.note(Entry(run=run, event="evaluate", model=model))
         return self._caught_up(run, "evaluation", start, secrets.evaluation)
 
     def take_in(
@@ -151,6 +156,10 @@ class Analyst:
         subject = _subject(request.run, secrets, phase, analysis.size, model)
         return Contribution(request.run, request.digest, subject, secrets.key, False, values)
 
+    def _objection(self, study: Study) -> str | None:
+        begun = [each for each in self._journal.studies if each.has_begun]
+        return studies.objection(study, begun, self._agreement.settings)
+
     def _tally(self, phase: m.Phase, analysis: Tallying[Any], model: str) -> tuple[int, ...]:
         """An answer that was paid for is stored and sent again, in another run too."""
         if not (self._agreement.settings.privacy and (ledger := self._workspace.ledger)):
@@ -175,6 +184,10 @@ class Analyst:
         running.catch_up(sums)
         self._running[run, phase] = running
         return running
+
+
+def _stopped_by(objection: str) -> MisfitError:
+    return MisfitError("partners", f"{objection}. If those concerned accept that, use --pool-again")
 
 
 def _subject(run: str, secrets: RunSecrets, phase: m.Phase, size: int, model: str) -> Subject:

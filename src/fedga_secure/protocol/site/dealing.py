@@ -12,7 +12,7 @@ from fedga_secure.parties.identity import Identity
 from fedga_secure.parties.journal import Entry, Journal
 from fedga_secure.parties.run_key import Mailbox, RunSecrets, Vault
 from fedga_secure.protocol import messages as m
-from fedga_secure.protocol.envelope import Envelope, verify
+from fedga_secure.protocol.envelope import Envelope, relayed
 
 
 class KeyHolder:
@@ -41,7 +41,7 @@ class KeyHolder:
         secrets = self._new_secrets(request.run) if deal.fresh else self.secrets(request.run)
         sealed = {}
         for name, head in deal.hellos.items():
-            hello = self._relayed(request, name, head)
+            hello = relayed(head, name, request.run, self._agreement)
             if not isinstance(hello, m.Hello):
                 raise RefusedError(f"{name!r} has not asked for the run key")
             body = m.Sealed(secrets=run_key.wrap(secrets, hello.mailbox, request.run, name))
@@ -51,7 +51,7 @@ class KeyHolder:
     def accept(self, request: Envelope, grant: m.Grant, samples: int, shape: Shape) -> None:
         """Take the secrets that another site sealed, and so join the run."""
         try:
-            sealed = self._relayed(request, grant.dealer, grant.sealed)
+            sealed = relayed(grant.sealed, grant.dealer, request.run, self._agreement)
         except RefusedError as error:
             raise RefusedError(f"the run key is not signed by a roster member: {error}") from None
         mailbox, self._mailbox = self._mailbox, None
@@ -85,10 +85,3 @@ class KeyHolder:
         settings = self._agreement.settings
         key = generate_key(settings.scheme, max_weight=settings.max_weight)
         return RunSecrets(key, self._agreement.capacity)
-
-    def _relayed(self, request: Envelope, sender: str, head: bytes) -> m.Body:
-        """Another participant's message, checked against this participant's own roster."""
-        envelope = verify(head, self._agreement.roster.member(sender))
-        if (envelope.run, envelope.agreement) != (request.run, self._agreement.digest):
-            raise RefusedError(f"the message from {sender!r} is for another run or other settings")
-        return envelope.body

@@ -1,117 +1,151 @@
 """Agreeing on the initial model, so that no one site can choose it.
 
-Chosen weights can make a round's sum show single rows. So each site holds the proposal against its
-own copy, tensor by tensor. A tensor is accepted if the two agree. It is also accepted if the site's
-own is a random draw that nobody seeded, and the proposal is the same kind of draw from the run's
-public seed.
+Chosen weights can make a round's sum show single rows. So a site takes a proposed model only if it
+agrees with the site's own copy. Where nobody seeded the copies, the tensors that differ are first
+drawn again from the run's public seed, with the median of the spreads that the sites have signed.
 """
 
 import logging
-import math
-from collections.abc import Collection
+import os
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from random import SystemRandom
+from statistics import median_low
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from fedga_secure.crypto import release
-from fedga_secure.genome.model import Genome
+from fedga_secure.crypto.engine import Placement
+from fedga_secure.crypto.wire import EncryptedModel
+from fedga_secure.errors import RefusedError
+from fedga_secure.genome.model import Genome, shared_genome
+from fedga_secure.learning import redrawing
+from fedga_secure.learning.redrawing import Draw
+from fedga_secure.parties.agreement import Agreement
+from fedga_secure.parties.journal import Entry, Journal
 from fedga_secure.protocol import messages as m
-from fedga_secure.settings.run import Settings
+from fedga_secure.protocol.envelope import relayed
+from fedga_secure.protocol.pedigree import Parent, source_of
+from fedga_secure.protocol.site.objections import MisfitError
+from fedga_secure.protocol.site.opening import Candidate, Opener
+from fedga_secure.protocol.site.workspace import Models
 
 _ROUNDING = 2.0**-7  # relative: another site may hold the model in bf16
-_SURE = 6.0  # standard errors, beyond which a difference is no accident
-_FEW = 32  # values, which are too few to tell their spread by
+_MOST_PROPOSALS = 12  # in a run; a founding takes three at most, and may be interrupted
+
+log = logging.getLogger("fedga_secure")
 
 
-@torch.no_grad()
-def redraw(model: Genome, tensors: Collection[int], seed: int) -> None:
-    """Draw these tensors again from the public seed, each with its own mean and spread."""
-    for number, tensor in enumerate(model.tensors()):
-        if number in tensors and (drawn := _drawn_entries(tensor)).any():
-            values = tensor[drawn].double()
-            is_centred = abs(_mean(values)) < _SURE * _spread(values) / math.sqrt(len(values))
-            mean = 0.0 if is_centred or len(values) < _FEW else _mean(values)
-            spread = _spread(values, around=mean)
-            pattern = _pattern(seed, number, len(values))
-            tensor[drawn] = (mean + spread * pattern).to(tensor)
+class InitialModel:
+    """One site's copy of the untrained model, against which it holds any proposal."""
 
+    def __init__(self, agreement: Agreement, models: Models, journal: Journal) -> None:
+        self._agreement, self._models, self._journal = agreement, models, journal
+        self._accepted: str | None = None  # the digest of a proposal
 
-def compare(own: Genome, proposed: Genome, settings: Settings, *, is_trained: bool) -> m.Compared:
-    """Find the tensors of a proposal that this site does not accept.
+    def propose(
+        self, propose: m.Propose, opener: Opener, spool: Path | None
+    ) -> tuple[m.Proposed, EncryptedModel]:
+        """Encrypt the site's copy, under a context that is never used again."""
+        run, nonce = opener.scope.run, os.urandom(32)
+        self._check_not_trained(run)
+        own = self._own_copy(run, propose.statements)
+        own.check(self._agreement.settings.max_weight)
+        (label,) = Parent.initial(nonce).sums
+        placement = Placement(source_of(opener.scope, 0, label).context)
+        return m.Proposed(nonce=nonce), opener.key.upload(own, opener.packing, placement, spool)
 
-    A copy that `is_trained` comes from an earlier run, and none of it may be drawn again.
-    """
-    noise = 12 * release.sigma(settings.max_weight, rounds=1000)  # of two sites' released copies
-    differing, redrawn, can_redraw = [], [], True
-    pairs = zip(own.names, own.tensors(), proposed.tensors(), strict=True)
-    for number, (name, mine, theirs) in enumerate(pairs):
-        mine, theirs = mine.cpu().float(), theirs.cpu().float()
-        if torch.allclose(theirs, mine, rtol=_ROUNDING, atol=noise):
-            continue
-        drawn = _drawn_entries(mine)
-        ours, others = mine[drawn].double(), theirs[drawn].double()
-        is_open = (
-            not is_trained
-            and "running_" not in name
-            and torch.allclose(theirs[~drawn], mine[~drawn], rtol=0, atol=noise)
-            and _are_like_draws(ours, others)
-        )
-        if not (is_open and _follows(others, _pattern(settings.seed, number, len(ours)), noise)):
+    def compare(self, proposed: Candidate, working: Genome) -> m.Compared:
+        """Answer the server's question whether a proposal will do."""
+        self._check_not_trained(proposed.run)
+        return self._compare(proposed, working)
+
+    def check(self, proposed: Candidate, working: Genome) -> None:
+        """Refuse to score or train an initial model that differs from the site's copy."""
+        if proposed.blob.digest == self._accepted:
+            return
+        if differing := self._compare(proposed, working).differing:
+            name = list(working.names)[differing[0]]
+            raise MisfitError(
+                "initial",
+                f"the run's initial model differs from this site's own copy, first in {name!r}. "
+                "All sites must build it the same way, and load any pretrained weights from their "
+                "publisher. Never take a partner's file on trust: chosen weights can expose rows",
+            )
+
+    def _compare(self, proposed: Candidate, working: Genome) -> m.Compared:
+        # The answer tests a decryption, so it is given only of a proposal, and only a few times.
+        if not proposed.family.is_proposal:
+            raise RefusedError("an initial model must be one site's proposal, unchanged")
+        if self._models.is_shared:
+            return m.Compared()
+        self._count(proposed)
+        statements = proposed.family.statements
+        own = self._own_copy(proposed.run, statements)
+        proposed.load(working)
+
+        # Above the noise of two released copies, and secret, so that it measures no error.
+        noise = release.sigma(self._agreement.settings.max_weight, rounds=1000)
+        noise *= SystemRandom().uniform(12, 24)
+        differing, draws = [], {}
+        tensors = zip(own.names, own.tensors(), working.tensors(), strict=True)
+        for number, (name, mine, theirs) in enumerate(tensors):
+            mine, theirs = mine.cpu().float(), theirs.cpu().float()
+            if torch.allclose(theirs, mine, rtol=_ROUNDING, atol=noise):
+                continue
             differing.append(number)
-            can_redraw &= is_open
-        else:
-            redrawn.append(name)
-    if redrawn and not differing:
-        logging.getLogger("fedga_secure").warning(
-            "The sites' initial models differed in %d tensors, such as %r, as they do when nobody "
-            "seeds them. Those were drawn again from the run's seed.",
-            *(len(redrawn), redrawn[0]),
-        )
-    return m.Compared(differing=tuple(differing), can_redraw=can_redraw)
+            is_open = self._may_redraw(name) and not redrawing.are_related(mine, theirs)
+            if is_open and not statements and (draw := redrawing.draw_of(mine)):
+                draws[number] = tuple(draw)
 
+        if not differing:
+            self._accepted = proposed.blob.digest
+            if statements:
+                log.warning(
+                    "The sites' initial models differed, as they do when nobody seeds them. The "
+                    "tensors that differed were drawn again from the run's seed."
+                )
+        return m.Compared(differing=tuple(differing), draws=draws)
 
-def _drawn_entries(tensor: Tensor) -> Tensor:
-    """Zeros and ones were set on purpose, as in an embedding's padding or a forget gate's bias."""
-    return (tensor != 0) & (tensor != 1)
+    def _own_copy(self, run: str, statements: Mapping[str, bytes]) -> Genome:
+        """With those tensors drawn again that the sites have stated, if the site's are so drawn."""
+        settings = self._agreement.settings
+        own = shared_genome(self._models.initial(), settings.training.local)
+        draws = self._median_draws(run, statements)
+        for number, (name, tensor) in enumerate(zip(own.names, own.tensors(), strict=True)):
+            draw = draws.get(number)
+            if draw and self._may_redraw(name) and redrawing.could_be(tensor, draw):
+                redrawing.redraw(tensor, draw, [settings.seed, number])
+        return own
 
+    def _median_draws(self, run: str, statements: Mapping[str, bytes]) -> dict[int, Draw]:
+        """A tensor needs as many statements as a group has members, so no one site sets it."""
+        stated = defaultdict(list)
+        for name, head in statements.items():
+            if not isinstance(compared := relayed(head, name, run, self._agreement), m.Compared):
+                raise RefusedError(f"{name!r} has not said how its tensors were drawn")
+            for number, draw in compared.draws.items():
+                stated[number].append(draw)
+        return {
+            number: Draw(*map(median_low, zip(*draws, strict=True)))
+            for number, draws in stated.items()
+            if len(draws) >= self._agreement.settings.min_group_size
+        }
 
-def _pattern(seed: int, number: int, count: int) -> Tensor:
-    """Uniform, with a mean of 0 and a spread of 1. numpy keeps a bit generator's stream stable."""
-    words = np.random.PCG64([seed, number]).random_raw(count)
-    return torch.from_numpy(((words >> 11) * 2.0**-52 - 1) * math.sqrt(3))
+    def _may_redraw(self, name: str) -> bool:
+        """Neither an earlier run's model nor running statistics are a random draw."""
+        return not self._models.start and "running_" not in name
 
+    def _count(self, proposed: Candidate) -> None:
+        digest = proposed.blob.digest
+        with self._journal.transaction():
+            if digest in (seen := self._journal.of(proposed.run).proposals):
+                return
+            if len(seen) >= _MOST_PROPOSALS:
+                raise RefusedError("the server has proposed far more initial models than it needs")
+            self._journal.note(Entry(run=proposed.run, event="proposal", model=digest))
 
-def _are_like_draws(own: Tensor, other: Tensor) -> bool:
-    """Whether the site's own values look untrained, and the others could be another such draw."""
-    if (count := len(own)) < _FEW:
-        return count > 0 and float(other.abs().max()) <= max(1.75, 5 * float(own.abs().max()))
-    luck, mean = _SURE / math.sqrt(count), _mean(own)
-    spread, other_spread = _spread(own, mean), _spread(other, _mean(other))
-    if not (spread and other_spread):
-        return False
-    scores, other_scores = (own - mean) / spread, (other - _mean(other)) / other_spread
-    has_light_tails = _mean(scores**4) < 3 + math.sqrt(24) * luck  # training makes them heavy
-    is_unrelated = abs(_mean(scores * other_scores)) < luck
-    has_same_mean = abs(_mean(other) - mean) < 1.5 * luck * spread
-    has_same_spread = abs(math.log(other_spread / spread)) < luck + 0.01
-    return has_light_tails and is_unrelated and has_same_mean and has_same_spread
-
-
-def _follows(values: Tensor, pattern: Tensor, noise: float) -> bool:
-    """Whether the values are the pattern, scaled, and shifted only if they are far from zero."""
-    parts = [pattern, torch.ones_like(pattern)] if len(values) >= _FEW else [pattern]
-    design = torch.stack(parts, dim=1)
-    spread, *shift = torch.linalg.solve(design.T @ design, design.T @ values).tolist()
-    mean = shift[0] if shift else 0.0
-    if abs(mean) < 0.5 * _SURE * spread / math.sqrt(len(values)):
-        mean = 0.0
-    return spread > 0 and torch.allclose(values, mean + spread * pattern, _ROUNDING, noise)
-
-
-def _mean(values: Tensor) -> float:
-    return float(values.mean())
-
-
-def _spread(values: Tensor, around: float = 0.0) -> float:
-    return math.sqrt(_mean((values - around) ** 2))
+    def _check_not_trained(self, run: str) -> None:
+        if "model" in self._journal.of(run).revealed:
+            raise RefusedError("this run has its initial model")

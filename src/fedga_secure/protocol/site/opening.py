@@ -33,8 +33,13 @@ class Candidate:
     encrypted: EncryptedModel
     pedigree: Pedigree
     run: str
-    bred_in: int
+    family: Family
     _decrypted: "_Recording | None" = field(default=None, repr=False)
+
+    @property
+    def bred_in(self) -> int:
+        """The round that bred it; 0 for the initial model."""
+        return self.family.round
 
     @property
     def blob(self) -> Blob:
@@ -108,7 +113,7 @@ class Opener:
     def _candidates(self, families: Sequence[Family], blobs: Sequence[Blob]) -> list[Candidate]:
         genes = self.packing.layout.weight_genes
         described = [
-            (pedigree, family.round)
+            (pedigree, family)
             for family in families
             for pedigree in family.checked(self.scope, genes, self._agreement)
         ]
@@ -116,8 +121,8 @@ class Opener:
             raise RefusedError("the models do not match their pedigrees")
         run = self.scope.run
         return [
-            Candidate(self.key, expected(self.key, blob, self.packing), pedigree, run, round)
-            for blob, (pedigree, round) in zip(blobs, described, strict=True)
+            Candidate(self.key, expected(self.key, blob, self.packing), pedigree, run, family)
+            for blob, (pedigree, family) in zip(blobs, described, strict=True)
         ]
 
     def fold(self, round: int, label: Label, blob: Blob, seed: bytes) -> Floats:

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from fedga_secure.aggregation.contributor import Contributor
-from fedga_secure.aggregation.messages import MAX_SAMPLES, Collect, Retry, Reveal
+from fedga_secure.aggregation.messages import MAX_SAMPLES, Collect, Retry, Reveal, Revealed
 from fedga_secure.analyses.sums import Analysis
 from fedga_secure.analyses.tallies import Tallying
 from fedga_secure.crypto.wire import EncryptedModel
@@ -27,6 +27,7 @@ from fedga_secure.protocol.envelope import Envelope, Packet, verify
 from fedga_secure.protocol.pedigree import Family
 from fedga_secure.protocol.site.analysing import Analyst
 from fedga_secure.protocol.site.dealing import KeyHolder
+from fedga_secure.protocol.site.initial import InitialModel
 from fedga_secure.protocol.site.objections import (
     MisfitError,
     ModelGoneError,
@@ -83,7 +84,9 @@ class Participant:
         self._worker: ModelWorker | None = None
         self._shape = Shape(**asdict(_NO_MODEL), analysis=data.analysis)
         if models and data.learner:
-            self._worker = ModelWorker(name, settings, data.learner, models)
+            self._worker = ModelWorker(
+                name, settings, data.learner, models, InitialModel(agreement, models, journal)
+            )
             own = {"start": models.start, "frozen": models.frozen, "analysis": data.analysis}
             self._shape = Shape(**asdict(self._worker.genome.layout), **own)
         self._screening = Screening(name, data.samples, self._shape, agreement, journal)
@@ -183,12 +186,12 @@ class Participant:
             case m.Analyse():
                 return self._analyse(request, body, blobs), ()
             case m.Propose():
-                proposed, model = self.worker.propose(
-                    body, self._opener(run), self._workspace.spool
-                )
+                opener, spool = self._opener(run), self._workspace.spool
+                proposed, model = self.worker.initial.propose(body, opener, spool)
                 return proposed, [model]
             case m.Compare():
-                return self.worker.compare(self._only(run, body.family, blobs)), ()
+                proposal = self._only(run, body.family, blobs)
+                return self.worker.initial.compare(proposal, self.worker.genome), ()
             case m.Train():
                 return self._train(request, body, blobs), ()
             case Collect():
@@ -197,10 +200,7 @@ class Participant:
             case Retry():
                 return self._contributor.retry(run, body), ()
             case Reveal():
-                revealed, sent = self._contributor.reveal(run, body)
-                if self._worker:
-                    self._worker.note_revealed(sent)
-                return revealed, ()
+                return self._reveal(run, body), ()
             case m.Audit():
                 return self.worker.audit(body, blobs, self._opener(run)), ()
             case m.Assess():
@@ -264,12 +264,22 @@ class Participant:
     def _train(self, request: Envelope, train: m.Train, blobs: list[Blob]) -> m.Trained:
         if request.round <= self.journal.of(request.run).revealed.get("model", 0):
             raise RefusedError(f"this site has already added to a sum in round {request.round}")
+        if train.family.round >= request.round:
+            raise RefusedError("the candidates are said to be of a round that is still to come")
         self._screening.count_scoring()
         opener = self._opener(request.run)
         candidates = opener.candidates([train.family], blobs)
         fields, contribution = self.worker.train(request, train, candidates, opener)
         self._screening.committed_to, self.round = request.run, request.round
         return m.Trained(**fields, offer=self._contributor.offer(contribution))
+
+    def _reveal(self, run: str, reveal: Reveal) -> Revealed:
+        with self.journal.transaction():
+            self._analyst.check_before_first_sum(run)
+            revealed, sent = self._contributor.reveal(run, reveal)
+        if self._worker:
+            self._worker.note_revealed(sent)
+        return revealed
 
     def _take_delivery(self, request: Envelope, delivery: m.Delivery, blobs: list[Blob]) -> None:
         models = self._opener(request.run).candidates(delivery.models, blobs)

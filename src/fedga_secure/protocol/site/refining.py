@@ -19,7 +19,7 @@ from fedga_secure.genome import refinement
 from fedga_secure.genome.flat import Readable
 from fedga_secure.genome.model import Genome
 from fedga_secure.genome.snapshots import Interpolated, Snapshot, SnapshotStore, chunks
-from fedga_secure.protocol.pedigree import Family, Parent
+from fedga_secure.protocol.pedigree import Parent
 from fedga_secure.protocol.site.opening import Candidate
 from fedga_secure.protocol.site.updates import Update
 
@@ -38,9 +38,9 @@ class Origin(NamedTuple):
     samples: int  # behind P
 
     @classmethod
-    def of(cls, family: Family, candidate: Candidate, sent: Sent | None) -> "Origin":
+    def of(cls, candidate: Candidate, sent: Sent | None) -> "Origin":
         """Read the pedigree. `sent` is the site's latest upload that went into a sum."""
-        blend, digest = candidate.pedigree.blend, candidate.blob.digest
+        family, blend, digest = candidate.family, candidate.pedigree.blend, candidate.blob.digest
         weights = blend.weights[0] * blend.shares
         newest = weights * [parent.round == family.round for parent, _ in family.sums]
         if len(blend.weights) > 1 or newest.sum() < weights.sum():

@@ -1,17 +1,13 @@
 """A site's work on the model: score the candidates, pick one, train it, and offer the result."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from fedga_secure.aggregation.contributor import Contribution, Sent
 from fedga_secure.aggregation.messages import Collect
-from fedga_secure.crypto.engine import Placement
 from fedga_secure.crypto.packing import Packing
-from fedga_secure.crypto.wire import EncryptedModel
 from fedga_secure.errors import RangeError, RefusedError
 from fedga_secure.evolution import bounding
 from fedga_secure.evolution.strategies import strategy_for
@@ -22,11 +18,10 @@ from fedga_secure.learning.learner import Learner, Score
 from fedga_secure.learning.runner import LearnerRunner
 from fedga_secure.protocol import messages as m
 from fedga_secure.protocol.envelope import Envelope
-from fedga_secure.protocol.pedigree import Parent, source_of
 from fedga_secure.protocol.records import timed
-from fedga_secure.protocol.site import auditing, initial
+from fedga_secure.protocol.site import auditing
+from fedga_secure.protocol.site.initial import InitialModel
 from fedga_secure.protocol.site.local_parameters import LocalParameters
-from fedga_secure.protocol.site.objections import MisfitError
 from fedga_secure.protocol.site.opening import Candidate, Opener
 from fedga_secure.protocol.site.reach import Reach
 from fedga_secure.protocol.site.refining import Origin, Refiner
@@ -51,7 +46,10 @@ class _Round:
 class ModelWorker:
     """Does what the server asks of one site's model. The model itself is only a workspace."""
 
-    def __init__(self, name: str, settings: Settings, learner: Learner, models: Models) -> None:
+    def __init__(
+        self, name: str, settings: Settings, learner: Learner, models: Models, initial: InitialModel
+    ) -> None:
+        self.initial = initial
         self._settings, self._models, self.opened = settings, models, models.opened
         self._strategy = strategy = strategy_for(settings)
         self._runner = LearnerRunner(name, settings.seed, learner, models.working)
@@ -70,54 +68,14 @@ class ModelWorker:
 
         self._seconds: m.Seconds = {}
         self._training_loss: float | None = None  # of the working model
-        self._accepted: str | None = None  # the digest of the initial model
         self._round: _Round | None = None
         self._last_sent: Sent | None = None
         self.verified: Candidate | None = None  # the last that passed its checks
 
-    # The initial model
-
-    def propose(
-        self, propose: m.Propose, opener: Opener, spool: Path | None
-    ) -> tuple[m.Proposed, EncryptedModel]:
-        """Encrypt the site's own untrained model, under a context that is never used again."""
-        own, nonce = self._own_initial(), os.urandom(32)
-        initial.redraw(own, set(propose.redraw), self._settings.seed)
-        own.check(self._settings.max_weight)
-        (label,) = Parent.initial(nonce).sums
-        placement = Placement(source_of(opener.scope, 0, label).context)
-        return m.Proposed(nonce=nonce), opener.key.upload(own, opener.packing, placement, spool)
-
-    def compare(self, proposed: Candidate) -> m.Compared:
-        """Hold an initial model against the site's own copy."""
-        if self._models.is_shared:
-            return m.Compared(differing=(), can_redraw=True)
-        proposed.load(self.genome)
-        own, is_trained = self._own_initial(), bool(self._models.start)
-        found = initial.compare(own, self.genome, self._settings, is_trained=is_trained)
-        if not found.differing:
-            self._accepted = proposed.blob.digest
-        return found
-
-    def _own_initial(self) -> Genome:
-        return Genome(self._models.initial(), local=self.local.tensors)
-
-    def _check_initial(self, proposed: Candidate) -> None:
-        if proposed.blob.digest != self._accepted and (found := self.compare(proposed)).differing:
-            name = list(self.genome.names)[found.differing[0]]
-            raise MisfitError(
-                "initial",
-                f"the run's initial model differs from this site's own copy, first in {name!r}. "
-                "All sites must build it the same way, and load any pretrained weights from their "
-                "publisher. Never take a partner's file on trust: chosen weights can expose rows",
-            )
-
-    # A round
-
     def load(self, candidate: Candidate, *, copy: Snapshot | None = None) -> None:
         """Decrypt a candidate into the working model, with the local parameters that go with it."""
         if not candidate.bred_in:
-            self._check_initial(candidate)
+            self.initial.check(candidate, self.genome)
         with timed(self._seconds, "decrypt"):
             candidate.load(self.genome, copy)
         self.local.restore(candidate.run, candidate.bred_in)
@@ -140,7 +98,7 @@ class ModelWorker:
         if pick:  # training is repeatable, so the best need not be kept in memory
             self.load(candidates[pick])
         with timed(self._seconds, "train"):
-            response = self._set_out(round, train, candidates, pick)
+            response = self._set_out(round, candidates, pick)
 
         final = scores[pick]
         if self._is_still_to_train(pick, round):
@@ -185,9 +143,7 @@ class ModelWorker:
         """Let go of the trained weights, and of the right to an audit."""
         self._round = None
 
-    def _set_out(
-        self, round: int, train: m.Train, candidates: Sequence[Candidate], pick: int
-    ) -> float | None:
+    def _set_out(self, round: int, candidates: Sequence[Candidate], pick: int) -> float | None:
         """Check how far the pick has come, and refine it. Gives the last round's response."""
         if not self._first:
             return None
@@ -200,7 +156,7 @@ class ModelWorker:
         self._reach.advance(first.bred_in, fold)
         if self._strategy.pick != "before_training" or self._settings.per_round:
             return None
-        origin = Origin.of(train.family, first, self._last_sent)
+        origin = Origin.of(first, self._last_sent)
         return self._refiner.begin(round, origin, self._first, fold, picked_first=not pick)
 
     def _is_still_to_train(self, pick: int, round: int) -> bool:
