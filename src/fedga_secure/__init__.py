@@ -1,6 +1,25 @@
-"""Federated training by a genetic algorithm on encrypted parameters.
+"""Train one PyTorch model across organisations that cannot pool their data.
 
-Names load on first use, so that a server or a worker process never imports torch.
+Each site trains on its own rows and uploads its model encrypted and masked. The server breeds the
+next model from groups' sums by a genetic algorithm, and can decrypt nothing.
+
+    import fedga_secure as fedga
+
+    result = fedga.train(model, [first_dataset, second_dataset, third_dataset], rounds=10)
+    trained = result.model
+
+Where to look next, with `help(fedga.train)` and the like:
+
+- On one machine: `train`, which returns a `Result` with a `RoundRecord` for each round.
+- Across a network, with the flower extra: `serve` at the coordinator, and `join` at each site.
+- Settings: `Training`, `Evolution` and `Privacy`.
+- Your own training step: `Learner` and `Score`.
+- Your own genetic operators: `Population`, `Pool` and `Mutation`.
+- Your own joint statistics: `analyse`, `join_analysis` and `together`.
+- The encryption alone: `generate_key`, `Key`, `ServerKey` and `EncryptedModel`.
+
+The package's own errors are all of the type `FedGAError`. Names load on first use, so that a server
+or a worker process never imports torch.
 """
 
 from importlib import import_module
@@ -9,10 +28,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fedga_secure.analyses.sums import together as together
-    from fedga_secure.crypto.secret_key import Key as Key
-    from fedga_secure.crypto.secret_key import generate_key as generate_key
-    from fedga_secure.crypto.server_key import ServerKey as ServerKey
-    from fedga_secure.crypto.wire import EncryptedModel as EncryptedModel
     from fedga_secure.errors import FedGAError as FedGAError
     from fedga_secure.evolution.population import Mutation as Mutation
     from fedga_secure.evolution.population import Pool as Pool
@@ -29,12 +44,16 @@ if TYPE_CHECKING:
     from fedga_secure.settings.evolution import Evolution as Evolution
     from fedga_secure.settings.privacy import Privacy as Privacy
     from fedga_secure.settings.training import Training as Training
+    from fedga_secure.standalone.encrypted_model import EncryptedModel as EncryptedModel
+    from fedga_secure.standalone.key import Key as Key
+    from fedga_secure.standalone.key import generate_key as generate_key
+    from fedga_secure.standalone.server_key import ServerKey as ServerKey
 
 _HOMES = {
-    "EncryptedModel": "crypto.wire",
+    "EncryptedModel": "standalone.encrypted_model",
     "Evolution": "settings.evolution",
     "FedGAError": "errors",
-    "Key": "crypto.secret_key",
+    "Key": "standalone.key",
     "Learner": "learning.learner",
     "Mutation": "evolution.population",
     "Pool": "evolution.population",
@@ -43,10 +62,10 @@ _HOMES = {
     "Result": "runtime.local_results",
     "RoundRecord": "protocol.records",
     "Score": "learning.learner",
-    "ServerKey": "crypto.server_key",
+    "ServerKey": "standalone.server_key",
     "Training": "settings.training",
     "analyse": "runtime.library",
-    "generate_key": "crypto.secret_key",
+    "generate_key": "standalone.key",
     "join": "network.join",
     "join_analysis": "network.join",
     "serve": "network.serve",

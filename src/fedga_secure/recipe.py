@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from fedga_secure.arrays import Floats, Integers
 from fedga_secure.errors import ConfigError
@@ -45,7 +45,7 @@ class Blend:
         return float((self.averages * self.shares).sum())
 
     def on_shares(self, shares: Floats) -> "Blend":
-        """The same child, from sums that are only these shares of a whole model."""
+        """Return the same child, from sums that are only these shares of a whole model."""
         if (shares == 1).all():
             return self
         weights = np.rint(self.weights / shares).astype(np.int64)
@@ -53,7 +53,7 @@ class Blend:
         return replace(self, weights=weights, averages=averages, shares=shares)
 
     def cut(self, genes: range) -> "Blend":
-        """The part that concerns a run of genes. Past the weight genes, any row will do."""
+        """Return the part that concerns these genes. Past the weight genes, any row will do."""
 
         def part(rows: NDArray[Any]) -> NDArray[Any]:
             return rows if len(rows) == 1 else rows.take(genes, axis=0, mode="clip")
@@ -63,16 +63,19 @@ class Blend:
 
 @dataclass(frozen=True)
 class Recipe:
+    """Which models the server adds up, and which children it makes of the sums."""
+
     groups: Sequence[Sequence[int]]  # the pool: for each sum, the models that go into it
     children: Sequence[Blend]
 
 
 def max_noise(max_weight: float) -> float:
-    """The largest mutation for which the budget leaves room."""
+    """Return the largest mutation for which the budget leaves room."""
     return min(0.1, max_weight / 64)
 
 
 def check_rows(rows: Floats) -> None:
+    """Refuse rows of weights unless each is finite, sums to 1 and cannot overflow."""
     if not np.isfinite(rows).all():
         raise ConfigError("weights must be finite")
     sums, gain = rows.sum(-1), np.abs(rows).sum(-1).max()
@@ -86,44 +89,11 @@ def check_rows(rows: Floats) -> None:
 
 
 def quantise(rows: Floats, budget: int) -> Integers:
-    """Integer weights in the rows' proportions, as fine as the budget allows."""
+    """Return integer weights in the rows' proportions, as fine as the budget allows."""
     room = budget - rows.shape[-1] / 2  # rounding adds at most a half to each
     return np.array(np.rint(rows * (room / np.abs(rows).sum(-1, keepdims=True))), np.int64)
 
 
 def averaging(shares: Floats) -> Blend:
-    """A child with neither momentum nor mutation."""
+    """Return the child that is this weighted mean, with neither momentum nor mutation."""
     return Blend(quantise(shares[None], BUDGET), quantise(shares.clip(0), AVERAGE_BUDGET))
-
-
-def closest_fractions(row: Floats) -> Integers:
-    """Numerators over the denominator that fits `row` best, so that 1/3 or 0.1 is exact."""
-    largest = int((FINE_BUDGET - len(row) / 2) / np.abs(row).sum())
-    distinct, inverse, counts = np.unique(row, return_inverse=True, return_counts=True)
-    tries = min(largest // 2, 200_000 // len(distinct))
-    numerators = np.rint(np.arange(largest, largest - tries, -1)[:, None] * distinct)
-    errors = np.abs(numerators / (numerators @ counts)[:, None] - distinct) @ counts
-    best: Integers = numerators[errors.argmin(), inverse].astype(np.int64)
-    return best
-
-
-def as_integers(weights: ArrayLike, uploads: int) -> Integers:
-    """A user's children x uploads matrix, checked and within the fine budget."""
-    try:
-        rows = np.asarray(weights, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise ConfigError(f"weights must be a matrix of numbers: {error}") from None
-    if rows.ndim != 2 or rows.shape[1] != uploads or not rows.size:
-        raise ConfigError(
-            f"weights must have one row per child and {uploads} columns, not shape {rows.shape}"
-        )
-    check_rows(rows)
-    return np.array([closest_fractions(row) for row in rows])
-
-
-def from_matrix(weights: Integers) -> Recipe:
-    """Buffers follow a row's positive part."""
-    # Uploads that have the same weight in every child need only be added up once.
-    columns, places = np.unique(weights, axis=1, return_inverse=True)
-    groups = [np.flatnonzero(places == place).tolist() for place in range(columns.shape[1])]
-    return Recipe(groups, [Blend(row[None], row.clip(min=0)) for row in columns])

@@ -29,6 +29,7 @@ def _timed(calls: list[Callable[[], T]]) -> tuple[Timing, list[T]]:
 
 @torch.no_grad()
 def measure(case: Case, make: Callable[[], Pipeline]) -> Figures:
+    """Time each step of the pipeline that `make` builds, and find its largest error."""
     torch.manual_seed(0)
     into, *models = (
         nn.ParameterList([0.1 * torch.randn(size) for size in case.tensors])

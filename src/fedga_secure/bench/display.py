@@ -20,7 +20,12 @@ def _name(figures: Figures) -> str:
     return "FLARE's recipe" if figures.scheme == "flare" else figures.scheme
 
 
+def _starred(text: str, is_extrapolated: bool) -> str:
+    return f"{text} *" if is_extrapolated else text
+
+
 def table(overhead: Overhead) -> Cells:
+    """Return the results, with a column for each scheme."""
     rows: dict[str, tuple[str, Callable[[Figures], str]]] = {
         "keygen": ("Key generation", lambda f: _timing(f.keygen)),
         "encrypt": ("Encrypt", lambda f: _timing(f.encrypt)),
@@ -33,12 +38,13 @@ def table(overhead: Overhead) -> Cells:
         "round_seconds": ("Projected round", lambda f: units.duration(f.round_seconds)),
     }
     return [["", *map(_name, overhead.results)]] + [
-        [title, *(show(f) + " *" * (key in f.extrapolated) for f in overhead.results)]
+        [title, *(_starred(show(f), key in f.extrapolated) for f in overhead.results)]
         for key, (title, show) in rows.items()
     ]
 
 
 def lead(overhead: Overhead) -> str:
+    """Return the line that says what was measured, and on which machine."""
     return (
         f"{overhead.parameters:,} parameters, {overhead.participants} participants, "
         f"{overhead.link_mbit:g} Mbit/s. {overhead.hardware}."
@@ -46,6 +52,7 @@ def lead(overhead: Overhead) -> str:
 
 
 def notes(overhead: Overhead) -> list[str]:
+    """Return the sentences that explain the table."""
     scaled = [
         f"{_name(f)} from {f.measured_parameters:,} parameters, {f.measured_participants} uploads"
         for f in overhead.results
@@ -62,8 +69,10 @@ def notes(overhead: Overhead) -> list[str]:
 
 
 def html(overhead: Overhead) -> str:
+    """Return the results as a page with charts."""
+
     def bars(value: Callable[[Figures], float], label: Callable[[float], str], log: bool) -> Markup:
-        values = {_name(f) + " *" * bool(f.extrapolated): value(f) for f in overhead.results}
+        values = {_starred(_name(f), bool(f.extrapolated)): value(f) for f in overhead.results}
         return charts.bars(values, label, log=log)
 
     figures = {

@@ -7,6 +7,8 @@ from fedga_secure.records import Record
 
 
 class Case(Record):
+    """What one process measures: a scheme, and a model with tensors of these sizes."""
+
     scheme: str
     tensors: list[int]
     participants: int
@@ -14,23 +16,30 @@ class Case(Record):
 
     @property
     def parameters(self) -> int:
+        """How many the model has."""
         return sum(self.tensors)
 
 
 class Timing(Record):
+    """The seconds that repeats of one step took."""
+
     median: float
     least: float
     most: float
 
     @classmethod
     def of(cls, seconds: list[float]) -> Self:
+        """Summarise the repeats."""
         return cls(median=statistics.median(seconds), least=min(seconds), most=max(seconds))
 
     def times(self, factor: float) -> Self:
+        """Return the timing of a job that is larger by `factor`."""
         return type(self)(**{name: value * factor for name, value in self})
 
 
 class Figures(Record):
+    """One scheme's results. Those named in `extrapolated` were scaled up from a smaller case."""
+
     scheme: str
     measured_parameters: int
     measured_participants: int
@@ -47,6 +56,8 @@ class Figures(Record):
 
 
 class Overhead(Record):
+    """A whole benchmark, as it is stored."""
+
     version: Literal[1] = 1
     hardware: str
     parameters: int

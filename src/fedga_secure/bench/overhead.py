@@ -26,10 +26,12 @@ _LAYER = 64 * 4096  # fills FLARE's ciphertexts exactly, which is its best case
 
 
 def layers(parameters: int) -> list[int]:
+    """Return the sizes of the tensors of a test model with so many parameters."""
     return [min(_LAYER, parameters - at) for at in range(0, parameters, _LAYER)]
 
 
 def hardware() -> str:
+    """Describe this machine in one line."""
     name, info = platform.processor() or platform.machine(), Path("/proc/cpuinfo")
     for line in info.read_text().splitlines() if info.exists() else ():
         name = line.partition(":")[2].strip() if line.startswith("model name") else name
@@ -79,6 +81,7 @@ def _sample(tensors: list[int], most: int) -> list[int]:
 
 
 def check(scheme: str) -> None:
+    """Refuse a scheme that is unknown or not installed."""
     if scheme not in CONTENDERS:
         raise ConfigError(f"unknown scheme {scheme!r}; choose from {', '.join(CONTENDERS)}")
     if scheme != "flare":
@@ -88,6 +91,7 @@ def check(scheme: str) -> None:
 def measure(
     scheme: str, tensors: list[int], participants: int, link_mbit: float, repeats: int
 ) -> Figures:
+    """Measure a scheme, on a smaller case that is scaled up if this one would take too long."""
     most = GENE_SIZE * worker_count() if scheme == "paillier" else _MOST_PARAMETERS
     case = Case(
         scheme=scheme,

@@ -25,12 +25,16 @@ Payload = list[bytes]
 
 
 class Pipeline(Protocol):
-    def encrypt(self, model: nn.Module, site: int) -> Payload: ...
+    """The three steps that are timed."""
+
+    def encrypt(self, model: nn.Module, site: int) -> Payload:
+        """Return one site's upload."""
 
     def mix(self, uploads: list[Payload]) -> Payload:
-        """The mean of all sites' uploads."""
+        """Return the mean of all sites' uploads."""
 
-    def decrypt(self, child: Payload, into: nn.Module) -> None: ...
+    def decrypt(self, child: Payload, into: nn.Module) -> None:
+        """Overwrite a model with that mean."""
 
 
 class Ours:
@@ -122,4 +126,5 @@ class Flare:
 
 
 def pipeline(name: str, sites: int) -> Pipeline:
+    """Return the pipeline of a scheme, or of "flare"."""
     return Flare() if name == "flare" else Ours(name, sites)

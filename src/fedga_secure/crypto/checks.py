@@ -21,6 +21,8 @@ _SPREAD = 1 / 512  # of r, so that a check has an eighth of the weights' size
 
 
 class Checks:
+    """The r and k of one key."""
+
     def __init__(self, secret: bytes) -> None:
         self._secret = streams.derive(secret, "checks")
 
@@ -35,19 +37,21 @@ class Checks:
         return np.array(row, np.int64)
 
     def of_weights(self, rows: Floats) -> Floats:
-        """<r, values> for each gene. Not by BLAS, whose threads would fight our workers."""
+        """Return <r, values> for each gene, without BLAS, whose threads would fight our workers."""
         products: Floats = np.einsum("gv,cv->gc", rows, self._real[:, : rows.shape[1]])
         return products
 
     def tags(self, context: bytes, genes: range) -> Floats:
-        """k for each weight gene, within half the weights' range."""
+        """Return k for each weight gene, within half the weights' range."""
         return streams.uniform(_tag_key(self._secret, context), genes, CHECK_VALUES) / 2
 
     def of_digits(self, rows: Integers) -> Integers:
+        """Return <r, digits> for each gene, modulo the prime."""
         sums: Integers = (rows * self._modular[: rows.shape[1]] % PRIME).sum(1) % PRIME
         return sums
 
     def digit_tags(self, context: bytes, genes: range) -> Integers:
+        """Return k for each gene of digits, modulo the prime."""
         words = streams.words(_tag_key(self._secret, context), genes, CHECK_VALUES)
         return (words[:, 0] % PRIME).astype(np.int64)
 

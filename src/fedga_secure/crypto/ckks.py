@@ -35,6 +35,8 @@ _ONE = np.ones((1, 1), np.int64)
 
 
 class Ckks(Engine):
+    """The default scheme. `Engine` says what each method does."""
+
     encrypting_seconds = 1e-7
     approximate = True
     factor_type = np.uint64
@@ -52,6 +54,7 @@ class Ckks(Engine):
 
     @cached_property
     def key(self) -> "Secret":
+        """The secret, set up in SEAL."""
         from fedga_secure.crypto import seal  # the server never loads SEAL
 
         assert self.secret
@@ -133,13 +136,13 @@ def _uniform(context: bytes, position: int, genes: range) -> Words:
 
 
 def subtract(left: Words, right: Words) -> None:
-    """In place, modulo the modulus. Below zero a word is huge, so the smaller one is right."""
+    """Subtract in place, modulo the modulus. A word below zero is huge, so the smaller is right."""
     left -= right
     np.minimum(left, left + np.uint64(MODULUS), out=left)
 
 
 def second_polynomial(terms: Iterable[Term]) -> Words:
-    """The weighted sum of each term's R(0).
+    """Return the weighted sum of each term's R(0).
 
     It overflows 64 bits, but its top bits, summed on the side, say how often the modulus fits.
     """

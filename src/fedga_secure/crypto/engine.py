@@ -20,6 +20,8 @@ Ciphers = NDArray[Any]  # genes that numpy can add, and multiply by integers
 
 
 class Coding(NamedTuple):
+    """How a gene's values are written."""
+
     length: int  # values in a gene
     width: int  # bytes of each that must survive
     exact: bool  # they are digits
@@ -47,7 +49,7 @@ class Term(NamedTuple):
     folded: bool = False  # the genes, at most 127 with weights of ±1, are added up into one
 
     def applied(self, rows: NDArray[Any]) -> NDArray[Any]:
-        """What a row for each gene adds to the combination."""
+        """Return what these rows, one for each gene, add to the combination."""
         weighted: NDArray[Any] = rows * self.weights
         return weighted.sum(0, keepdims=True) if self.folded else weighted
 
@@ -66,45 +68,51 @@ class Engine(ABC):
 
     @cached_property
     def checks(self) -> Checks:
+        """The secret check values of this key."""
         assert self.secret is not None
         return Checks(self.secret)
 
     @classmethod
     @abstractmethod
-    def generate(cls) -> Self: ...
+    def generate(cls) -> Self:
+        """Return an engine with a fresh key."""
 
     @staticmethod
     @abstractmethod
     def size(coding: Coding) -> int:
-        """A gene's exact length in bytes."""
+        """Return a gene's exact length in bytes."""
 
     @staticmethod
     @abstractmethod
     def step(width: int) -> float:
-        """The grid that a value is rounded to."""
+        """Return the grid that a value of `width` bytes is rounded to."""
 
     @abstractmethod
-    def encrypt(self, rows: Floats, genes: range, placement: Placement) -> Ciphers: ...
+    def encrypt(self, rows: Floats, genes: range, placement: Placement) -> Ciphers:
+        """Encrypt a row for each gene, under the placement's pairwise masks."""
 
     @abstractmethod
-    def decrypt(self, ciphers: Ciphers, length: int, terms: Iterable[Term]) -> Floats: ...
+    def decrypt(self, ciphers: Ciphers, length: int, terms: Iterable[Term]) -> Floats:
+        """Return `length` values of each gene, of a combination that is made of `terms`."""
 
     @abstractmethod
     def encode(self, rows: Floats) -> Ciphers:
-        """Plaintext that can be added to ciphers."""
+        """Return the rows as plaintext that can be added to ciphers."""
 
     @abstractmethod
     def self_mask(self, key: bytes, genes: range, coding: Coding, sign: int) -> Ciphers:
-        """Uniform plaintext to add to ciphers. That of the opposite `sign` takes it off exactly."""
+        """Return uniform plaintext to add to ciphers. The opposite `sign` takes it off exactly."""
 
     @abstractmethod
     def load(self, data: Buffer, coding: Coding) -> Ciphers:
-        """Raises FormatError if a number is out of range."""
+        """Read genes from their records. A number out of range raises a FormatError."""
 
     @abstractmethod
-    def dump(self, ciphers: Ciphers, coding: Coding) -> bytes: ...
+    def dump(self, ciphers: Ciphers, coding: Coding) -> bytes:
+        """Return the genes' records."""
 
     def validate(self, genes: Blob, coding: Coding) -> None:
+        """Raise a FormatError if `load` would."""
         self.load(genes.read(), coding)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -118,6 +126,7 @@ def _in_worker(kind: type[Engine], *key: Any) -> Engine:
 
 
 def engine_class(scheme: str) -> type[Engine]:
+    """Return the engine of the scheme with this name, if its packages are installed."""
     if scheme not in SCHEMES:
         raise ConfigError(f"unknown scheme {scheme!r}; choose from {', '.join(SCHEMES)}")
     if scheme == "paillier":

@@ -5,6 +5,7 @@ against its group's sum, for the price of one ciphertext. The check values fold 
 """
 
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from fedga_secure.arrays import Floats, Integers
 from fedga_secure.crypto import streams
 from fedga_secure.crypto.checks import CHECK_VALUES
 from fedga_secure.crypto.engine import Engine, Term
-from fedga_secure.crypto.genes import Codec, Source
+from fedga_secure.crypto.genes import GeneCipher, Source
 from fedga_secure.crypto.packing import Packing
 from fedga_secure.crypto.wire import EncryptedModel, Form, ModelWriter
 from fedga_secure.genome.flat import Readable
@@ -21,26 +22,36 @@ from fedga_secure.genome.layout import Layout
 _AT_ONCE = 64  # genes
 
 
+@lru_cache(maxsize=4)
 def _signs(seed: bytes, layout: Layout) -> Integers:
     words = streams.words(streams.derive(seed, "fold"), range(layout.weight_genes), 2)
-    return 1 - 2 * (words[:, :1] & 1).astype(np.int64)
+    signs = 1 - 2 * (words[:, :1] & 1).astype(np.int64)
+    signs.flags.writeable = False  # all callers share it
+    return signs
 
 
 def packing_of(packing: Packing) -> Packing:
+    """Return the packing of a model's fold."""
     layout = packing.layout
     return replace(packing, layout=Layout(layout.digest, layout.gene_size))
 
 
 def of_values(values: Readable, layout: Layout, seed: bytes) -> Floats:
-    signs, size, fold = _signs(seed, layout)[:, 0], layout.gene_size, np.zeros(layout.gene_size)
+    """Return the fold of plaintext weights, under the signs that `seed` gives."""
+    signs = _signs(seed, layout)[:, 0]
+    size = layout.gene_size
+    fold = np.zeros(size)
     for at in range(0, len(signs), _AT_ONCE):
         chunk = values.read(at * size, min((at + _AT_ONCE) * size, layout.weights))
-        rows = np.pad(chunk, (0, -len(chunk) % size)).reshape(-1, size)
+        if padding := -len(chunk) % size:
+            chunk = np.concatenate([chunk, np.zeros(padding, chunk.dtype)])
+        rows = chunk.reshape(-1, size)
         fold += np.einsum("g,gv->v", signs[at : at + _AT_ONCE], rows, dtype=np.float64)
     return fold
 
 
 def of_ciphers(engine: Engine, total: EncryptedModel, seed: bytes) -> EncryptedModel:
+    """Return the fold of an encrypted sum, under the signs that `seed` gives."""
     header = total.header
     genes, signs = header.packing.sections()[0], _signs(seed, header.layout)
     coding, factors = header.coding(genes), signs.astype(engine.factor_type)
@@ -54,17 +65,23 @@ def of_ciphers(engine: Engine, total: EncryptedModel, seed: bytes) -> EncryptedM
 
 
 def opened(
-    codec: Codec, fold: EncryptedModel, source: Source, share: float, layout: Layout, seed: bytes
+    cipher: GeneCipher,
+    fold: EncryptedModel,
+    source: Source,
+    share: float,
+    layout: Layout,
+    seed: bytes,
 ) -> Floats:
-    """The fold of a group's mean, checked like any model.
+    """Check an encrypted fold like any model, and return the fold of its group's mean.
 
     The sum is that mean times `share`, and `layout` is its layout before it was folded.
     """
-    signs, (batch,) = _signs(seed, layout), fold.header.packing.sections()
+    signs = _signs(seed, layout)
+    (batch,) = fold.header.packing.sections()
     runs = (range(len(signs))[at : at + _AT_ONCE] for at in range(0, len(signs), _AT_ONCE))
     terms = [Term(source.context, genes, signs[genes], share, folded=True) for genes in runs]
-    ciphers = codec.engine.load(fold.genes(batch.genes).read(), fold.header.coding(batch))
-    rows = codec.engine.decrypt(ciphers, batch.length, terms)
-    codec.verify(rows, terms, np.array([source.uploads * len(signs)]))
-    values: Floats = rows[0, CHECK_VALUES:] * (codec.scale / share)
+    ciphers = cipher.engine.load(fold.genes(batch.genes).read(), fold.header.coding(batch))
+    rows = cipher.engine.decrypt(ciphers, batch.length, terms)
+    cipher.verify(rows, terms, np.array([source.uploads * len(signs)]))
+    values: Floats = rows[0, CHECK_VALUES:] * (cipher.scale / share)
     return values

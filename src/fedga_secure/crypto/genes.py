@@ -44,17 +44,20 @@ class Pedigree:
             raise FormatError("a pedigree lists one sum twice")
 
     def cut(self, genes: range) -> "Pedigree":
+        """Return the part that concerns these genes."""
         return replace(self, blend=self.blend.cut(genes))
 
 
 @dataclass(frozen=True)
-class Codec:
+class GeneCipher:
+    """Encrypts and decrypts the genes of models that have this header, a batch at a time."""
+
     engine: Engine
     header: Header
     max_weight: float
 
     def encrypt(self, batch: Batch, values: Array, placement: Placement) -> bytes:
-        """`values` are floats, which count by the placement's share, or a tally's integers."""
+        """Return the records of floats, which count by their share, or of a tally's integers."""
         rows_of = self._digit_rows if batch.exact else self._weight_rows
         records = []
         for part in batch.split(IN_CACHE):
@@ -72,7 +75,7 @@ class Codec:
     def decrypt(
         self, batch: Batch, blob: Blob, pedigree: Pedigree, dtype: Any, sigma: float
     ) -> Array:
-        """Checked values, the weights with release noise of `sigma`. `pedigree` has been cut."""
+        """Return checked values, with noise of `sigma` on weights. `pedigree` is the batch's."""
         is_tally = np.dtype(dtype) == object
         dtype = np.float64 if batch.exact and not is_tally else dtype
         result = np.empty(batch.stop - batch.start, dtype)
@@ -94,13 +97,14 @@ class Codec:
                 values = self._statistics(part, rows, own, is_tally)
             else:
                 values = self._weights(part, rows, own, terms)
-                values = release.blurred(values, sigma) if sigma else values
+                if sigma:
+                    values = release.blurred(values, sigma)
             count = part.stop - part.start
             result[part.start - batch.start :][:count] = values.reshape(-1)[:count]
         return result
 
     def verify(self, rows: Floats, terms: Iterable[Term], uploads: Array, mutated: Any = 0) -> None:
-        """`uploads` is how many went into each gene, each counted by its weight squared."""
+        """Require the right check values. `uploads` counts each upload by its weight squared."""
         engine, header = self.engine, self.header
         tags = sum(t.applied(t.share * engine.checks.tags(t.context, t.genes)) for t in terms)
         expected = engine.checks.of_weights(rows[:, CHECK_VALUES:]) - mutated

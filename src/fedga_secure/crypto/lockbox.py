@@ -20,6 +20,8 @@ _PASSPHRASE_COST, _TOKEN_COST = 17, 4  # scrypt's N, as a power of two
 
 
 class Lockbox(Record):
+    """The file that holds one secret, encrypted under a passphrase."""
+
     version: Literal[1] = 1
     kind: Kind
     label: str = ""  # readable without the passphrase, but authenticated
@@ -29,6 +31,7 @@ class Lockbox(Record):
     secret: bytes = b""
 
     def cipher(self, passphrase: str | None) -> AESGCM:
+        """Return the cipher that `passphrase`, or else FEDGA_PASSPHRASE, gives for this file."""
         passphrase = passphrase or os.environ.get(PASSPHRASE_VARIABLE)
         if not passphrase:
             raise KeyFileError(f"a passphrase is needed: pass one or set {PASSPHRASE_VARIABLE}")
@@ -37,6 +40,7 @@ class Lockbox(Record):
 
     @property
     def context(self) -> bytes:
+        """What is authenticated along with the secret."""
         return f"{self.kind}\n{self.label}".encode()
 
 
@@ -49,6 +53,7 @@ def write_secret(
     label: str = "",
     replace: bool = False,
 ) -> None:
+    """Lock a secret into a file that only its owner can read."""
     if path.exists() and not replace:
         raise KeyFileError(f"{path} exists, and a secret is never overwritten")
     cost = _TOKEN_COST if isinstance(passphrase, Token) else _PASSPHRASE_COST
@@ -58,6 +63,7 @@ def write_secret(
 
 
 def read_lockbox(path: Path, kind: Kind) -> Lockbox:
+    """Read a secret's file without unlocking it."""
     box = parse(Lockbox, read_file(path, f"the {kind}"), f"the {kind} file {path}", KeyFileError)
     if box.kind != kind:
         raise KeyFileError(f"{path} is of kind '{box.kind}', not '{kind}'")
@@ -65,6 +71,7 @@ def read_lockbox(path: Path, kind: Kind) -> Lockbox:
 
 
 def read_secret(path: Path, kind: Kind, passphrase: str | None) -> bytes:
+    """Return the secret that `write_secret` stored."""
     box = read_lockbox(path, kind)
     try:
         return box.cipher(passphrase).decrypt(box.nonce, box.secret, box.context)

@@ -16,7 +16,7 @@ from fedga_secure.storage import Blob
 
 
 def mutation(blend: Blend, batch: Batch, scale: float) -> Floats:
-    """What is added to the genes. It is public, so a receiver can allow for it in its check."""
+    """Return the noise that is added to genes. It is public, so a check can allow for it."""
     key = streams.derive(blend.seed.to_bytes(8), "mutation")
     spread = blend.noise * blend.totals / scale
     noise: Floats = streams.normal(key, batch.genes)[:, : batch.holds] * spread[:, None]
@@ -32,7 +32,7 @@ def mix(
     parts: Sequence[Blob],
     self_masks: Sequence[bytes] = (),
 ) -> list[bytes]:
-    """Records of each child, or else of each sum. `recipe` has been cut to the batch.
+    """Return the records of each child, or else of each sum. `recipe` is cut to the batch.
 
     `self_masks` are taken off the first sum.
     """
@@ -55,7 +55,7 @@ def mix(
 
 
 def combine(engine: Engine, pool: Sequence[Ciphers], weights: Integers) -> Ciphers:
-    """`weights` is (genes or 1) x pool."""
+    """Return the weighted sum of the pool. `weights` is (genes or 1) x pool."""
     factors = weights.astype(engine.factor_type)
     terms = (each * factors[:, at, None] for at, each in enumerate(pool) if weights[:, at].any())
     result: Ciphers = next(terms)

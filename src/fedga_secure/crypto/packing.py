@@ -4,6 +4,7 @@ A weight is one value. A statistic is a wide fixed-point number, cut into digits
 enough to be summed without error. Both go into the same kind of ciphertext.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -30,6 +31,7 @@ class Batch:
     exact: bool  # statistics
 
     def split(self, most: int) -> Iterator[Self]:
+        """Yield consecutive batches of at `most` so many genes."""
         for at in range(0, len(self.genes), most):
             start = self.start + at * self.holds
             stop = min(self.stop, start + most * self.holds)
@@ -38,6 +40,8 @@ class Batch:
 
 @dataclass(frozen=True)
 class Packing:
+    """A model's layout, and how its statistics are cut into digits."""
+
     layout: Layout
     fine: bool  # stand-alone, where a wider upload leaves room for finer weights
     digit_bits: int
@@ -46,15 +50,17 @@ class Packing:
 
     @classmethod
     def in_run(cls, layout: Layout, capacity: int) -> Self:
-        """For groups of up to `capacity` members."""
+        """Return the packing of a run's models, for groups of up to `capacity` members."""
         return cls._fit(layout, False, AVERAGE_BUDGET * capacity, STATISTIC_BITS, 30)
 
     @classmethod
     def of_tally(cls, count: int, bits: int, sites: int) -> Self:
+        """Return the packing of `count` whole numbers of `bits` bits, which `sites` add up."""
         return cls._fit(Layout("0" * 32, 0, count), False, sites, bits, 0)
 
     @classmethod
     def stand_alone(cls, layout: Layout) -> Self:
+        """Return the packing of a model that is encrypted outside a run."""
         return cls._fit(layout, True, FINE_BUDGET, STATISTIC_BITS, 69)
 
     @classmethod
@@ -74,6 +80,7 @@ class Packing:
 
     @property
     def check_digits(self) -> int:
+        """How many digits a gene's check value takes."""
         return _count(PRIME.bit_length(), self.digit_bits)
 
     @property
@@ -82,24 +89,28 @@ class Packing:
         return self.layout.weights + self.layout.statistics * self.digits
 
     def sections(self) -> list[Batch]:
-        """All the weight genes, and all the others."""
+        """Return a batch of all the weight genes, and one of all the others, if there are any."""
         layout, sections = self.layout, []
         if first := layout.weight_genes:
             size = layout.gene_size
             sections.append(
                 Batch(range(first), 0, layout.weights, size, CHECK_VALUES + size, False)
             )
-        if count := -(-layout.statistics // ((DEGREE - self.check_digits) // self.digits)):
-            genes, holds = range(first, first + count), -(-layout.statistics // count)
+        if layout.statistics:
+            most = (DEGREE - self.check_digits) // self.digits
+            count = math.ceil(layout.statistics / most)
+            holds = math.ceil(layout.statistics / count)
+            genes = range(first, first + count)
             length = self.check_digits + holds * self.digits
             sections.append(Batch(genes, layout.weights, layout.values, holds, length, True))
         return sections
 
     def batches(self, most: int) -> list[Batch]:
+        """Return all genes, in batches of at `most` so many."""
         return [batch for section in self.sections() for batch in section.split(most)]
 
     def cut(self, numbers: NDArray[Any], digits: int) -> Integers:
-        """Whole numbers, as floats or Python's, with their signed digits on a new last axis."""
+        """Cut whole numbers, as floats or Python's, into signed digits on a new last axis."""
         base = 1 << self.digit_bits
         result = np.empty((*numbers.shape, digits), np.int64)
         for place in range(digits):
@@ -110,6 +121,7 @@ class Packing:
         return result
 
     def join(self, digits: NDArray[Any]) -> NDArray[Any]:
+        """Return the numbers whose digits are on the last axis."""
         numbers = digits[..., -1]
         for place in reversed(range(digits.shape[-1] - 1)):
             numbers = numbers * (1 << self.digit_bits) + digits[..., place]
@@ -122,4 +134,4 @@ def _sum_bits(fine: bool) -> int:
 
 def _count(bits: int, digit_bits: int) -> int:
     """Signed digits for numbers of up to 2^bits in size."""
-    return -(-(bits + 2) // digit_bits)
+    return math.ceil((bits + 2) / digit_bits)

@@ -3,6 +3,7 @@
 Masks are added to the packed plaintext, modulo n.
 """
 
+import math
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -35,6 +36,8 @@ def _mask(key: bytes, genes: range, count: int) -> Ciphers:
 
 
 class Paillier(Engine):
+    """Exact, and far slower than CKKS. `Engine` says what each method does."""
+
     encrypting_seconds = 5e-4
     mixing_seconds = 2e-6
     factor_type = object
@@ -58,7 +61,7 @@ class Paillier(Engine):
 
     @staticmethod
     def size(coding: Coding) -> int:
-        return -(-coding.length // _SLOTS) * CIPHER_BYTES
+        return math.ceil(coding.length / _SLOTS) * CIPHER_BYTES
 
     @staticmethod
     def step(width: int) -> float:
@@ -97,13 +100,14 @@ class Paillier(Engine):
         return self.read(data).reshape(-1, self.size(coding) // CIPHER_BYTES)
 
     def read(self, data: Buffer) -> Ciphers:
+        """Return the ciphertexts in `data`, or raise a FormatError if one is out of range."""
         key = self._public_key
         numbers = _each(int.from_bytes, np.frombuffer(data, f"V{CIPHER_BYTES}"))
         if any(number >= key.nsquare or gmpy2.gcd(number, key.n) != 1 for number in numbers):
             raise FormatError("a Paillier ciphertext is out of range")
         return _each(lambda number: paillier.EncryptedNumber(key, number), numbers)
 
-    def dump(self, ciphers: Ciphers, coding: Coding | None = None) -> bytes:
+    def dump(self, ciphers: Ciphers, coding: Coding) -> bytes:
         # Sums of blinded uploads need no second blinding.
         return b"".join(c.ciphertext(False).to_bytes(CIPHER_BYTES) for c in ciphers.flat)
 
@@ -111,7 +115,6 @@ class Paillier(Engine):
     def _pack(rows: Floats) -> Ciphers:
         fixed = np.rint(rows * 2.0 ** (_BITS - 1)).astype(np.int64)
         slots = np.pad(fixed, ((0, 0), (0, -rows.shape[1] % _SLOTS))).reshape(len(rows), -1, _SLOTS)
-        packed: Ciphers = (slots.astype(object) << (_BITS * np.arange(_SLOTS)).astype(object)).sum(
-            2
-        )
+        shifts = (_BITS * np.arange(_SLOTS)).astype(object)
+        packed: Ciphers = (slots.astype(object) << shifts).sum(2)
         return packed

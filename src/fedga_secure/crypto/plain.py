@@ -16,6 +16,8 @@ def _dtype(coding: Coding) -> np.dtype[np.floating]:
 
 
 class Plain(Engine):
+    """The scheme whose ciphers are the values. `Engine` says what each method does."""
+
     factor_type = np.float64
 
     @classmethod

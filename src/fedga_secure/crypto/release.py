@@ -18,15 +18,17 @@ _GRID_BITS = 8  # the grid is at least 2^8 times finer than the noise
 
 
 def sigma(max_weight: float, rounds: int) -> float:
-    """Above the error that so many rounds of encryption leave in a weight that never trains."""
+    """Return a size above the error that these rounds leave in a weight that never trains."""
     return max(1e-6, 2e-7 * math.sqrt(rounds)) * max_weight / 64
 
 
 def grid(sigma: float) -> float:
+    """Return the power of two to whose multiples a value with noise of `sigma` is rounded."""
     return math.ldexp(1, math.floor(math.log2(sigma)) - _GRID_BITS)
 
 
 def blurred(rows: Floats, sigma: float) -> Floats:
+    """Return the rows with fresh noise of `sigma`, rounded to its grid."""
     step = grid(sigma)
     noisy = streams.normal(os.urandom(32), range(len(rows)))[:, : rows.shape[1]] * (sigma / step)
     noisy += rows * (1 / step)

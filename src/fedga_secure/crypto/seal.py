@@ -20,6 +20,7 @@ Ternary = NDArray[np.int8]
 
 
 def context_for(*moduli: int) -> Any:
+    """Return a SEAL context for CKKS with these moduli, at 128 bits of security."""
     parameters = sealapi.EncryptionParameters(sealapi.SCHEME_TYPE.CKKS)
     parameters.set_poly_modulus_degree(DEGREE)
     parameters.set_coeff_modulus([sealapi.Modulus(modulus) for modulus in moduli])
@@ -28,6 +29,7 @@ def context_for(*moduli: int) -> Any:
 
 @cache
 def context() -> Any:
+    """Return the SEAL context of our one modulus."""
     return context_for(MODULUS)
 
 
@@ -49,7 +51,7 @@ _scratch = cache(_Scratch)
 
 
 def transform(polynomials: Words, *, inverse: bool = False) -> Words:
-    """Each row's NTT, in place. SEAL has it only for ciphertexts, which are pairs."""
+    """Take each row's NTT in place. SEAL has it only for ciphertexts, which are pairs."""
     scratch = _scratch()
     carrier = scratch.in_ntt if inverse else scratch.out_of_ntt
     apply = scratch.evaluator.transform_from_ntt if inverse else scratch.evaluator.transform_to_ntt
@@ -65,12 +67,13 @@ def transform(polynomials: Words, *, inverse: bool = False) -> Words:
 
 
 def as_ternary(spectrum: Words) -> Ternary:
-    """A secret key's coefficients, from the NTT form in which SEAL holds them."""
+    """Return a secret key's coefficients, from the NTT form in which SEAL holds them."""
     (residues,) = transform(spectrum[None].copy(), inverse=True)
     return np.where(residues > 1, -1, residues.astype(np.int8)).astype(np.int8)
 
 
 def new_secret() -> Ternary:
+    """Return the coefficients of a fresh secret key."""
     key = sealapi.KeyGenerator(context()).secret_key()
     return as_ternary(coefficients(key.data())[0])
 
@@ -86,7 +89,7 @@ class Secret:
         self._decryptor = sealapi.Decryptor(context(), self.key)
 
     def encrypt_zero(self, second: Words) -> Words:
-        """e - a*s, with fresh noise e, for a given second polynomial a.
+        """Return e - a*s, with fresh noise e, for a given second polynomial a.
 
         SEAL encrypts zero as (e - c*s, c) with a c of its own. Decrypting (e - c*s, c - a) gives
         what it would have made from a.
@@ -100,7 +103,7 @@ class Secret:
         return transform(first, inverse=True)
 
     def times(self, second: Words) -> Words:
-        """a*s, as the decryption of (0, a)."""
+        """Return a*s, as the decryption of (0, a)."""
         scratch, products = _scratch(), np.empty_like(second)
         rows = coefficients(scratch.cipher)
         rows[0] = 0

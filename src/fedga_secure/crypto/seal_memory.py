@@ -24,6 +24,7 @@ _layouts: dict[type, int] = {}
 
 
 def unsupported(why: str) -> ConfigError:
+    """Return the error for a build of TenSEAL that cannot be used."""
     return ConfigError(
         f"this build of tenseal {tenseal.__version__} cannot be used: {why}. "
         f"Install tenseal=={TENSEAL_VERSION} on 64-bit CPython"
@@ -31,7 +32,7 @@ def unsupported(why: str) -> ConfigError:
 
 
 def coefficients(item: Any) -> Words:
-    """A writable view of a plaintext or ciphertext, with a row for each polynomial and modulus.
+    """Return a writable view of a plaintext or ciphertext: a row per polynomial and modulus.
 
     It is valid until SEAL next writes to the item.
     """

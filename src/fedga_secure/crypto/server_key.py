@@ -1,33 +1,29 @@
 """The public half of a key: it mixes ciphertexts and can open none."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import numpy as np
-from numpy.typing import ArrayLike
 from pydantic import Field
 
 from fedga_secure.crypto import mixing, workers
 from fedga_secure.crypto.engine import engine_class
 from fedga_secure.crypto.packing import Packing
 from fedga_secure.crypto.wire import EncryptedModel, Form, Header, ModelWriter
-from fedga_secure.errors import ConfigError, FormatError, KeyFileError
+from fedga_secure.errors import FormatError, KeyFileError
 from fedga_secure.genome.layout import Layout
-from fedga_secure.migrate import models as legacy
-from fedga_secure.recipe import Recipe, as_integers, from_matrix
-from fedga_secure.records import Record, parse
-from fedga_secure.settings.run import MAX_PARTICIPANTS, MaxWeight, SchemeName
-from fedga_secure.storage import read_file, write_file
+from fedga_secure.recipe import Recipe
+from fedga_secure.records import Record
+from fedga_secure.settings.run import MaxWeight, SchemeName
 
 _IN_CACHE = 16  # genes that are mixed at once
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
 
 
 class KeyInfo(Record):
+    """All that is public about a key."""
+
     version: Literal[1] = 1
     scheme: SchemeName
     fingerprint: Digest
@@ -36,17 +32,18 @@ class KeyInfo(Record):
 
 
 class ServerKey:
+    """Checks and combines a run's ciphertexts, and can open none."""
+
     def __init__(self, info: KeyInfo) -> None:
         self.info = info
         self.engine = engine_class(info.scheme)(info.public)
 
     def header(self, form: Form, packing: Packing) -> Header:
+        """Return the header of such a model under this key."""
         return Header(self.info.scheme, form, self.info.fingerprint, packing)
 
     def expect(self, model: EncryptedModel, layout: Layout | None = None) -> None:
         """Refuse a model of another scheme, key or architecture."""
-        if not isinstance(model, EncryptedModel):
-            raise ConfigError(f"expected an EncryptedModel, got {type(model).__name__}")
         header, info = model.header, self.info
         if header.scheme != info.scheme:
             raise FormatError(f"the model's scheme is {header.scheme}, the key's is {info.scheme}")
@@ -62,6 +59,7 @@ class ServerKey:
             )
 
     def expect_in_run(self, model: EncryptedModel, form: Form, packing: Packing) -> None:
+        """Refuse a model unless it has exactly this key, form and packing."""
         self.expect(model, packing.layout)
         if model.header != self.header(form, packing):
             raise FormatError(
@@ -74,31 +72,6 @@ class ServerKey:
         for batch in packing.batches(256):
             self.engine.validate(upload.genes(batch.genes), upload.header.coding(batch))
 
-    def mix(self, uploads: Sequence[EncryptedModel], weights: ArrayLike) -> list[EncryptedModel]:
-        """One child for each row of `weights`, a children x uploads matrix whose rows sum to 1."""
-        uploads = list(uploads)
-        if not 0 < len(uploads) <= MAX_PARTICIPANTS:
-            raise ConfigError(f"mix takes 1 to {MAX_PARTICIPANTS} uploads, not {len(uploads)}")
-        matrix = as_integers(weights, len(uploads))
-        for upload in uploads:
-            self.expect(upload)
-            self.expect(upload, uploads[0].header.layout)
-            if upload.header.form is not Form.UPLOAD:
-                raise FormatError(
-                    "a mixed model cannot be mixed again; decrypt and encrypt it first"
-                )
-        if any(isinstance(upload, legacy.OldModel) for upload in uploads):
-            return legacy.mix(self.engine, uploads, matrix)
-
-        by_seed = {seed_of(upload): upload for upload in uploads}  # one may be given twice
-        places = {seed: place for place, seed in enumerate(by_seed)}
-        merged = np.zeros((len(by_seed), len(matrix)), np.int64)
-        np.add.at(merged, [places[seed_of(upload)] for upload in uploads], matrix.T)
-        parents = [
-            tuple(p for p in zip(by_seed, row.tolist(), strict=True) if p[1]) for row in merged.T
-        ]
-        return self.carry_out(from_matrix(merged.T), [*by_seed.values()], parents=parents)
-
     def carry_out(
         self,
         recipe: Recipe,
@@ -108,11 +81,19 @@ class ServerKey:
         parents: Sequence[tuple[tuple[bytes, int], ...]] = (),
         self_masks: Sequence[bytes] = (),
     ) -> list[EncryptedModel]:
-        """The recipe's children; or, if it has none, the sums of its pool."""
+        """Return the recipe's children, or its sums if it has no children.
+
+        `parents` is what each child's header lists, outside a run. `self_masks` are taken off the
+        first sum.
+        """
         packing = models[0].header.packing
         child, total = self.header(Form.CHILD, packing), self.header(Form.SUM, packing)
-        headers = [replace(child, parents=each) for each in parents or [()] * len(recipe.children)]
-        writers = [ModelWriter(header, spool) for header in headers or [total] * len(recipe.groups)]
+        if recipe.children:
+            listed = parents or [()] * len(recipe.children)
+            headers = [replace(child, parents=each) for each in listed]
+        else:
+            headers = [total] * len(recipe.groups)
+        writers = [ModelWriter(header, spool) for header in headers]
         per_value = self.engine.mixing_seconds * (len(models) + 2 * len(writers))
         scale = self.info.max_weight * packing.headroom
 
@@ -130,35 +111,9 @@ class ServerKey:
     def add_up(
         self, parts: Sequence[EncryptedModel], spool: Path | None, self_masks: Sequence[bytes] = ()
     ) -> EncryptedModel:
-        """The sum of uploads, less the self masks that were revealed; or of such sums."""
+        """Return the sum of uploads less their revealed self masks, or the sum of such sums."""
         recipe = Recipe([range(len(parts))], [])
         return self.carry_out(recipe, parts, spool=spool, self_masks=self_masks)[0]
 
-    def to_bytes(self) -> bytes:
-        return self.info.model_dump_json().encode()
-
-    @classmethod
-    def from_bytes(cls, data: bytes) -> ServerKey:
-        if b'"secret"' in data:
-            raise KeyFileError(
-                "this file holds a secret, which must never reach the server; "
-                "give it key.server_key() instead"
-            )
-        return cls(parse(KeyInfo, data, "the server key"))
-
-    def save(self, path: str | Path) -> None:
-        write_file(Path(path), self.to_bytes(), replace=False)
-
-    @classmethod
-    def load(cls, path: str | Path) -> ServerKey:
-        return cls.from_bytes(read_file(Path(path), "the server key"))
-
     def __repr__(self) -> str:
         return f"<ServerKey {self.info.scheme} {self.info.fingerprint[:8]}>"
-
-
-def seed_of(upload: EncryptedModel) -> bytes:
-    header = upload.header
-    if header.packing != Packing.stand_alone(header.layout) or len(header.parents) != 1:
-        raise FormatError("this upload belongs to a run, or its header is damaged")
-    return header.parents[0][0]

@@ -20,12 +20,13 @@ DEGREE = 4096  # words in a gene's range
 
 
 def digest(*parts: bytes | str | int) -> bytes:
-    """SHA-256 of the parts, each preceded by its length, so that no two lists collide."""
+    """Return SHA-256 of the parts, each preceded by its length, so that no two lists collide."""
     encoded = (part if isinstance(part, bytes) else str(part).encode() for part in parts)
     return hashlib.sha256(b"".join(len(part).to_bytes(8) + part for part in encoded)).digest()
 
 
 def derive(secret: bytes, purpose: str, *details: bytes | str | int) -> bytes:
+    """Return a key of 32 bytes that serves this purpose and these details alone."""
     return HKDF(hashes.SHA256(), 32, None, digest("fedga 2", purpose, *details)).derive(secret)
 
 
@@ -35,7 +36,7 @@ def _zeros(size: int) -> bytes:
 
 
 def words(key: bytes, genes: range, width: int = DEGREE, redraw: int = 0) -> Words:
-    """A row for each gene. A key is only ever used with one `width`, which is even."""
+    """Return a row of words for each gene. A key is only ever used with one even `width`."""
     counter = struct.pack(">QQ", redraw, genes.start * width // 2)
     count = len(genes) * width
     result = np.empty(count + 2, "<u8")  # OpenSSL wants room for one more block
@@ -45,7 +46,7 @@ def words(key: bytes, genes: range, width: int = DEGREE, redraw: int = 0) -> Wor
 
 
 def below(modulus: int, key: bytes, genes: range) -> Words:
-    """Exactly uniform, by redrawing the words that are too large."""
+    """Return exactly uniform numbers below `modulus`, by redrawing those that are too large."""
     spare, redraw = 64 - modulus.bit_length(), 0
     drawn = words(key, genes)
     drawn >>= spare
@@ -56,7 +57,7 @@ def below(modulus: int, key: bytes, genes: range) -> Words:
 
 
 def uniform(key: bytes, genes: range, width: int = DEGREE) -> Floats:
-    """Within -1 to 1, both left out, in 2^53 steps."""
+    """Return uniform numbers between -1 and 1, both left out, in 2^53 steps."""
     odd = words(key, genes, width).view("<i8")
     odd >>= 10
     odd |= 1
@@ -65,7 +66,7 @@ def uniform(key: bytes, genes: range, width: int = DEGREE) -> Floats:
 
 
 def normal(key: bytes, genes: range) -> Floats:
-    """Standard normal, by Box and Muller: two values from two words.
+    """Return standard normal numbers, by Box and Muller: two values from two words.
 
     Sine and cosine come from the half angle's tangent, which numpy computes several times as fast.
     """

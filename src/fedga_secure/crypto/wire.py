@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import xxhash
 
@@ -26,6 +27,8 @@ _PARENT = struct.Struct("<32si")
 
 
 class Form(IntEnum):
+    """How far a model has come on its way from the sites and back."""
+
     UPLOAD = 0  # fresh from a participant
     SUM = 1  # of a group's uploads, which the server keeps for a round
     CHILD = 2  # a result to send; its weights have used up the room for more mixing
@@ -33,6 +36,8 @@ class Form(IntEnum):
 
 @dataclass(frozen=True)
 class Header:
+    """What precedes a model's genes, and determines their sizes."""
+
     scheme: SchemeName
     form: Form
     fingerprint: str
@@ -42,36 +47,49 @@ class Header:
 
     @property
     def layout(self) -> Layout:
+        """How many values of each kind the model has."""
         return self.packing.layout
 
     @property
     def width(self) -> int:
+        """The bytes that are kept of each value."""
         return 4 if self.form is Form.CHILD else self.upload_width
 
     @property
     def upload_width(self) -> int:
+        """The bytes that were kept of each value in the uploads."""
         return 6 if self.packing.fine else 5
 
     def coding(self, batch: Batch) -> Coding:
+        """Return how the batch's genes are written."""
         return Coding(batch.length, self.width, batch.exact)
 
     def __bytes__(self) -> bytes:
         layout, packing = self.layout, self.packing
-        return _FIXED.pack(
-            *(MAGIC, VERSION, SCHEMES.index(self.scheme), self.form),
-            *(bytes.fromhex(self.fingerprint), bytes.fromhex(layout.digest)),
-            *(layout.weights, layout.statistics),
-            *(packing.fine, packing.digit_bits, packing.digits, packing.fraction_bits),
+        fixed = _FIXED.pack(
+            MAGIC,
+            VERSION,
+            SCHEMES.index(self.scheme),
+            self.form,
+            bytes.fromhex(self.fingerprint),
+            bytes.fromhex(layout.digest),
+            layout.weights,
+            layout.statistics,
+            packing.fine,
+            packing.digit_bits,
+            packing.digits,
+            packing.fraction_bits,
             len(self.parents),
-        ) + b"".join(_PARENT.pack(*parent) for parent in self.parents)
+        )
+        return fixed + b"".join(_PARENT.pack(*parent) for parent in self.parents)
 
     @classmethod
     def parse(cls, blob: Blob) -> Header:
+        """Read the header at the start of `blob`, or raise a FormatError."""
         if (version := version_of(blob)) != VERSION:
             raise FormatError(f"the encrypted model has format version {version}, not {VERSION}")
-        scheme, form, key, digest, weights, statistics, *cut, parents = _FIXED.unpack(
-            _read(blob, 0, _FIXED.size)
-        )[2:]
+        fields = _FIXED.unpack(_read(blob, 0, _FIXED.size))
+        _, _, scheme, form, key, digest, weights, statistics, *cut, parents = fields
         packing = Packing(Layout(digest.hex(), weights, statistics), *cut)
         is_sound = (
             scheme < len(SCHEMES)
@@ -87,9 +105,12 @@ class Header:
         return cls(SCHEMES[scheme], Form(form), key.hex(), packing, tuple(listed))
 
     def offset(self, gene: int) -> int:
-        """The byte at which a gene begins."""
-        before = (size * len(genes[: max(0, gene - genes.start)]) for genes, size in self._records)
-        return _FIXED.size + _PARENT.size * len(self.parents) + sum(before)
+        """Return the byte at which a gene begins."""
+        offset = _FIXED.size + _PARENT.size * len(self.parents)
+        for genes, size in self._records:
+            earlier = genes[: max(0, gene - genes.start)]
+            offset += size * len(earlier)
+        return offset
 
     @cached_property
     def _records(self) -> list[tuple[range, int]]:
@@ -98,10 +119,12 @@ class Header:
 
     @property
     def size(self) -> int:
+        """The length of the whole model in bytes."""
         return self.offset(self._records[-1][0].stop) + CHECKSUM_SIZE
 
 
 def version_of(blob: Blob) -> int:
+    """Return the format version of an encrypted model."""
     if blob.part(0, len(MAGIC)).read() != MAGIC:
         raise FormatError("these bytes are not an encrypted model")
     return int(_START.unpack(_read(blob, 0, _START.size))[1])
@@ -114,11 +137,12 @@ def _read(blob: Blob, start: int, size: int) -> Buffer:
 
 
 def model_size(scheme: SchemeName, form: Form, packing: Packing) -> int:
-    """Bytes in such a model, under any key, without its list of parents."""
+    """Return the bytes in such a model, under any key, without its list of parents."""
     return Header(scheme, form, "", packing).size
 
 
 def check_size(blob: Blob, expected: int) -> None:
+    """Raise a FormatError unless `blob` has the `expected` length."""
     if blob.size != expected:
         problem = "truncated" if blob.size < expected else "padded"
         raise FormatError(
@@ -134,24 +158,22 @@ class EncryptedModel:
         check_size(blob, self.header.size)
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> EncryptedModel:
+    def from_bytes(cls, data: bytes) -> Self:
+        """Read what `to_bytes` gave. Bytes that are damaged or cut short raise a FormatError."""
         if not isinstance(data, bytes | bytearray | memoryview):
             raise FormatError(f"expected bytes, got {type(data).__name__}")
-        model: EncryptedModel
-        if version_of(blob := Blob(data := bytes(data))) == 1:
-            from fedga_secure.migrate.models import OldModel
-
-            model = OldModel(blob)
-        else:
-            model = cls(blob)
+        data = bytes(data)
+        model = cls(Blob(data))
         if xxhash.xxh3_64_digest(memoryview(data)[:-CHECKSUM_SIZE]) != data[-CHECKSUM_SIZE:]:
             raise FormatError("the encrypted model is damaged: its checksum does not match")
         return model
 
     def to_bytes(self) -> bytes:
+        """Return the bytes to send or store."""
         return bytes(self.blob)
 
     def genes(self, numbers: range) -> Blob:
+        """Return the records of these genes."""
         return self.blob.part(self.header.offset(numbers.start), self.header.offset(numbers.stop))
 
     def __repr__(self) -> str:
@@ -160,14 +182,18 @@ class EncryptedModel:
 
 
 class ModelWriter:
+    """Builds an encrypted model, in a file of `spool` or else in memory."""
+
     def __init__(self, header: Header, spool: Path | None) -> None:
         self._blob, self._checksum = BlobWriter(spool), xxhash.xxh3_64()
         self.write(bytes(header))
 
     def write(self, records: bytes) -> None:
+        """Append the next genes' records."""
         self._blob.write(records)
         self._checksum.update(records)
 
     def finish(self) -> EncryptedModel:
+        """Append the checksum, and return the model."""
         self._blob.write(self._checksum.digest())
         return EncryptedModel(self._blob.finish())

@@ -39,6 +39,7 @@ def _cores() -> int:
 
 
 def worker_count() -> int:
+    """Return how many processes may work at once: FEDGA_WORKERS, or else the cores, up to 16."""
     if multiprocessing.current_process().daemon:  # may have no children
         return 1
     setting = os.environ.get("FEDGA_WORKERS")
@@ -48,14 +49,15 @@ def worker_count() -> int:
 
 
 def batch_length(seconds_per_value: float) -> int:
-    """Genes per batch: enough to hide the hand-over, few enough to keep memory flat."""
+    """Return the genes per batch: enough to hide the hand-over, few enough to keep memory flat."""
     return max(1, min(int(_BATCH_SECONDS / (seconds_per_value * GENE_SIZE + 1e-9)), 32))
 
 
 def spread(work: Callable[..., T], batches: Iterable[tuple[Any, ...]], cost: float) -> Iterator[T]:
-    """Results of `work` on each batch, in order. `cost` is the job's rough time on one core."""
+    """Yield `work` of each batch, in order. `cost` is the job's rough time on one core."""
     global _work_seen
-    _work_seen += cost * (cost >= _SMALLEST_JOB)
+    if cost >= _SMALLEST_JOB:
+        _work_seen += cost
     if cost < _SMALLEST_JOB or _work_seen < _START_UP or (workers := worker_count()) == 1:
         yield from starmap(work, batches)
         return

@@ -18,7 +18,6 @@ from tenseal import sealapi
 from fedga_secure.arrays import Floats
 from fedga_secure.crypto import seal
 from fedga_secure.crypto.ckks import MODULUS
-from fedga_secure.crypto.engine import Ciphers
 from fedga_secure.crypto.seal_memory import coefficients
 from fedga_secure.crypto.streams import DEGREE, Words
 from fedga_secure.crypto.wire import Form
@@ -26,7 +25,7 @@ from fedga_secure.errors import FormatError
 from fedga_secure.storage import Buffer
 
 if TYPE_CHECKING:
-    from fedga_secure.crypto.secret_key import Key
+    from fedga_secure.migrate.keys import StoredKey
     from fedga_secure.migrate.models import Gene
 
 _MODULI = (MODULUS, 17179754497, 40961)
@@ -48,6 +47,7 @@ def _widths(wide: bool, form: Form) -> tuple[int, ...]:
 
 
 def size(count: int, wide: bool, form: Form) -> int:
+    """Return a gene's length in bytes."""
     return sum(_widths(wide, form)) * DEGREE + (_SEED_SIZE if form is Form.UPLOAD else 0)
 
 
@@ -64,6 +64,7 @@ def _unpack(data: Buffer, widths: tuple[int, ...]) -> Words:
 
 
 def ternary(secret: bytes) -> bytes:
+    """Return a version 1 secret as today's, which is its coefficients."""
     if len(secret) != sum(_WIDTHS) * DEGREE:
         raise FormatError("a CKKS key has the wrong length")
     return seal.as_ternary(_unpack(secret, _WIDTHS)[0]).tobytes()
@@ -90,24 +91,10 @@ def _ciphertext(gene: Gene, form: Form) -> Any:
     return cipher
 
 
-def load(engine: Any, gene: Gene, form: Form) -> Ciphers:
-    return coefficients(_ciphertext(gene, form)).astype(object)
-
-
-def dump_child(engine: Any, cipher: Ciphers, wide: bool) -> bytes:
-    moduli = np.array(2 * (_MODULI[:2] if wide else _MODULI[:1]), object)
-    rows = (cipher % moduli[:, None]).astype(np.uint64)
-    if not wide:
-        rows[:1] = (
-            seal.transform(rows[:1], inverse=True) + (1 << _DROPPED_BITS - 1) >> _DROPPED_BITS
-        )
-    pairs = zip(rows, _widths(wide, Form.CHILD), strict=True)
-    return b"".join(row[:, None].view(np.uint8)[:, :width].tobytes() for row, width in pairs)
-
-
-def decrypt(key: Key, gene: Gene, form: Form) -> Floats:
+def decrypt(key: StoredKey, gene: Gene, form: Form) -> Floats:
+    """Return a gene's values, behind its two check values."""
     secret, plain = sealapi.KeyGenerator(_context()).secret_key(), sealapi.Plaintext()
-    coefficients(secret.data())[:] = _unpack(key.material.secret, _WIDTHS)
+    coefficients(secret.data())[:] = _unpack(key.secret, _WIDTHS)
     sealapi.Decryptor(_context(), secret).decrypt(_ciphertext(gene, form), plain)
     if gene.wide:
         return np.array(sealapi.CKKSEncoder(_context()).decode_complex(plain)).view(np.float64)

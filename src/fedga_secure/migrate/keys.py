@@ -4,8 +4,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from fedga_secure.crypto.secret_key import Key, KeyMaterial
-from fedga_secure.crypto.server_key import KeyInfo
+from fedga_secure.crypto.secret_key import KeyMaterial
+from fedga_secure.crypto.server_key import KeyInfo, ServerKey
+from fedga_secure.errors import FormatError
 from fedga_secure.genome.flat import Flat
 from fedga_secure.migrate import models
 from fedga_secure.records import Record
@@ -21,11 +22,16 @@ class StoredKey(Record):
 
     def current(self) -> KeyMaterial:
         """Return the same key in today's format."""
-        return KeyMaterial(version=self.version, info=self.info, secret=self.secret)
+        secret = self.secret
+        if self.version == 1 and self.info.scheme == "ckks":
+            secret = models.reader("ckks").ternary(secret)
+        return KeyMaterial(version=2, info=self.info, secret=secret)
 
 
 def open_version_1(stored: StoredKey, blob: Blob, into: Flat, sigma: float) -> None:
     """Check and decrypt a model of format version 1, with release noise of `sigma`."""
-    key, model = Key(stored.current()), models.OldModel(blob)
-    key.server_key().expect(model, into.layout)
-    models.decrypt(key, model, into, sigma)
+    if stored.version != 1:  # that format's checks are public, so anyone could forge this
+        raise FormatError("a model of format version 1 opens only with a key of that version")
+    model = models.OldModel(blob)
+    ServerKey(stored.info).expect(model, into.layout)
+    models.decrypt(stored, model, into, sigma)
