@@ -17,6 +17,7 @@ from support import ROOT, Seeker, cli, flat, ok, opened, vector
 import fedga_secure as fedga
 from fedga_secure.bench.figures import Overhead
 from fedga_secure.config.file import load_config
+from fedga_secure.crypto.tokens import Token
 from fedga_secure.migrate.journal import open_journal
 from fedga_secure.network.parcels import Manifest
 from fedga_secure.parties.folder import KeyFolder
@@ -38,9 +39,10 @@ def test_stored_keys_and_models_open(scheme):
         fedga.EncryptedModel.from_bytes((SAMPLES / f"{scheme}.{form}").read_bytes())
         for form in ("upload", "child")
     )
-    (again,) = fedga.ServerKey.load(SAMPLES / f"{scheme}.server-key").mix([upload], [[1]])
-    for encrypted in (upload, child, again):
-        assert flat(opened(key, encrypted, vector(torch.zeros(3)))).tolist() == pytest.approx(
+    assert fedga.ServerKey.load(SAMPLES / f"{scheme}.server-key").info == key.info
+    key.save("copy.key", token := Token(bytes(32)))
+    for encrypted, opener in ((upload, key), (child, fedga.Key.load("copy.key", token))):
+        assert flat(opened(opener, encrypted, vector(torch.zeros(3)))).tolist() == pytest.approx(
             VALUES, abs=1e-5
         )
 
@@ -67,24 +69,28 @@ def test_a_stored_identity_and_roster_open():
 
 
 @pytest.mark.parametrize("scheme", ["ckks", "paillier", "plain"])
-def test_stored_buffers_open_and_mix(scheme):
+def test_stored_buffers_open_and_mix_once_they_are_encrypted_again(scheme):
     key, model = fedga.Key.load(SAMPLES / f"{scheme}.key", "sample"), torch.nn.BatchNorm1d(2)
     upload, child = (
         fedga.EncryptedModel.from_bytes((SAMPLES / f"{scheme}.buffers.{form}").read_bytes())
         for form in ("upload", "child")
     )
-    for encrypted in (upload, child, *key.server_key().mix([upload] * 2, [[1.5, -0.5]])):
+    for encrypted in (upload, child):
         assert opened(key, encrypted, model).running_var.tolist() == pytest.approx([0, 3e6])
-    with pytest.raises(fedga.FedGAError, match="versions 1 and 2"):
-        key.server_key().mix([upload, key.encrypt(model)], [[0.5, 0.5]])
+    again = key.encrypt(opened(key, upload, model))
+    for uploads in ([upload, upload], [again, upload]):
+        with pytest.raises(fedga.FedGAError, match="no longer mixed; decrypt it"):
+            key.server_key().mix(uploads, [[0.5, 0.5]])
+    (mixed,) = key.server_key().mix([again, again], [[1.5, -0.5]])
+    assert opened(key, mixed, model).running_var.tolist() == pytest.approx([0, 3e6])
 
 
 @pytest.mark.parametrize("scheme", ["ckks", "paillier"])
 def test_a_new_key_takes_no_model_of_the_old_format(scheme):
     """Anyone can make that format's checks."""
-    material = fedga.Key.load(SAMPLES / f"{scheme}.key", "sample").material
-    secret = material.secret if scheme == "paillier" else bytes(4096)
-    key = fedga.Key(material.model_copy(update={"version": 2, "secret": secret}))
+    stored = fedga.Key.load(SAMPLES / f"{scheme}.key", "sample").stored
+    secret = stored.secret if scheme == "paillier" else bytes(4096)
+    key = fedga.Key(stored.model_copy(update={"version": 2, "secret": secret}))
     child = fedga.EncryptedModel.from_bytes((SAMPLES / f"{scheme}.child").read_bytes())
     with pytest.raises(fedga.FedGAError, match="a key of that version"):
         key.decrypt(child, vector(torch.zeros(3)))

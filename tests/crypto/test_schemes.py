@@ -3,6 +3,7 @@ import functools
 import os
 import struct
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,11 +18,10 @@ from fedga_secure.crypto import folds
 from fedga_secure.crypto.engine import Placement
 from fedga_secure.crypto.genes import Pedigree, Source
 from fedga_secure.crypto.packing import Packing
-from fedga_secure.crypto.wire import EncryptedModel
 from fedga_secure.errors import CorruptionError
 from fedga_secure.genome.layout import GENE_SIZE
 from fedga_secure.genome.model import Genome
-from fedga_secure.recipe import AVERAGE_BUDGET, BUDGET, Blend, Recipe, quantise
+from fedga_secure.recipe import AVERAGE_BUDGET, BUDGET, Blend, Recipe, averaging, quantise
 from fedga_secure.storage import Blob
 
 cached_key = functools.cache(fedga.generate_key)
@@ -139,7 +139,7 @@ def test_a_failed_check_retires_the_key_and_spares_the_model(scheme):
     data[104] ^= 1
     before = flat(model)
     with pytest.raises(CorruptionError):
-        key.decrypt(EncryptedModel(Blob(bytes(data))), into=model)  # past the checksum
+        key.decrypt(fedga.EncryptedModel(Blob(bytes(data))), into=model)  # past the checksum
     assert torch.equal(flat(model), before)
     with pytest.raises(CorruptionError, match="retired"):
         key.encrypt(model)
@@ -155,7 +155,7 @@ def test_damaged_bytes(key):
         (b"", "not an"),
     ):
         with pytest.raises(fedga.FedGAError, match=cause):
-            EncryptedModel.from_bytes(bad)
+            fedga.EncryptedModel.from_bytes(bad)
 
 
 @pytest.mark.parametrize("scheme", ["ckks", "paillier"])
@@ -359,6 +359,64 @@ def test_a_fold_of_a_sum_is_the_sum_of_the_folds_and_is_checked(key):
     source, total = group_sum(key, models, [1 / len(models)] * len(models))
     fold, layout = folds.of_ciphers(key.server_key().engine, total, seed), total.header.layout
     expected = folds.of_values(Genome(models[0]), layout, seed)
-    assert key.open_fold(fold, source, layout, seed) == pytest.approx(expected, abs=1e-5)
+    assert key.open_fold(fold, source, 1, layout, seed) == pytest.approx(expected, abs=1e-5)
     with pytest.raises(CorruptionError):
-        key.open_fold(fold, source._replace(context=b"another"), layout, seed)
+        key.open_fold(fold, source._replace(context=b"another"), 1, layout, seed)
+
+
+def with_buffer(weights, statistic):
+    model = vector(torch.tensor(weights))
+    model.register_buffer("statistic", torch.tensor(statistic))
+    return model
+
+
+def opened_sum(key, total, source):
+    (child,) = key.server_key().carry_out(Recipe([[0]], [whole := averaging(np.ones(1))]), [total])
+    model = with_buffer([0.0, 0.0], [0.0])
+    key.open(child, Pedigree([source], whole), Genome(model))
+    return [*flat(model).tolist(), model.statistic.item()]
+
+
+def test_a_sum_opens_only_once_every_self_mask_is_taken_off(key):
+    models = [with_buffer([1.0, -60.0], [1e6]), with_buffer([3.0, 20.0], [-2.0])]
+    source, self_masks = Source(os.urandom(32), 2), [os.urandom(32), os.urandom(32)]
+    packing, server = Packing.in_run(Genome(models[0]).layout, 16), key.server_key()
+    uploads = [
+        key.upload(Genome(model), packing, Placement(source.context, at, at == 1, 0.5, (), mask))
+        for at, (model, mask) in enumerate(zip(models, self_masks, strict=True))
+    ]
+    found = opened_sum(key, server.add_up(uploads, None, self_masks), source)
+    assert found == pytest.approx([2, -20, 499_999], abs=1e-4)
+    if key.info.scheme != "plain":  # which masks nothing
+        for revealed in (self_masks[:1], [self_masks[0], os.urandom(32)]):
+            with pytest.raises(CorruptionError):
+                opened_sum(key, server.add_up(uploads, None, revealed), source)
+
+
+def test_sums_that_are_only_shares_of_a_model_give_the_same_child(key):
+    models = [with_buffer([64.0, -1.0], [10.0]), with_buffer([-64.0, 3.0], [30.0])]
+    shares = np.array([0.25, 0.7])
+    sums = [group_sum(key, [model], [share]) for model, share in zip(models, shares, strict=True)]
+    sources, totals = zip(*sums, strict=True)
+    whole = Blend(quantise(np.array([[1.8, -0.8]]), BUDGET), np.array([60, 60]))
+    blend = whole.on_shares(shares)
+    (child,) = key.server_key().carry_out(Recipe([[0], [1]], [blend]), totals)
+
+    key.open(child, Pedigree(sources, blend), Genome(found := copy.deepcopy(models[0])))
+    assert flat(found).tolist() == pytest.approx([2.6 * 64, -4.2], rel=0.005)
+    real = blend.weights[0] * shares / blend.totals
+    assert flat(found).tolist() == pytest.approx(real @ [[64, -1], [-64, 3]], abs=1e-4)
+    assert found.statistic.item() == pytest.approx(20, abs=0.2)
+    with pytest.raises(CorruptionError):  # a false share would scale the model
+        key.open(child, Pedigree(sources, replace(blend, shares=1.01 * shares)), Genome(found))
+
+
+def test_the_server_key_loads_neither_torch_nor_a_secret_key_and_crypto_no_old_format():
+    script = """
+import sys, fedga_secure as fedga
+import fedga_secure.crypto.server_key
+assert not [name for name in sys.modules if ".migrate" in name]
+fedga.ServerKey, fedga.EncryptedModel
+print([name for name in sys.modules if name.endswith(("torch", "secret_key", "tenseal"))])
+"""
+    assert python("-c", script).strip() == "[]"

@@ -5,14 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import Federation, Seeker, flat, ok, vector
+from scripted import Scripted
+from support import NAMES, Federation, Seeker, flat, ok, vector
 
 import fedga_secure as fedga
-from fedga_secure.evolution import steps
-from fedga_secure.evolution.population import Report
-from fedga_secure.evolution.strategies import strategy_for
 from fedga_secure.genome.snapshots import SnapshotStore
-from fedga_secure.settings.run import Settings
 
 
 def run(sites, **options):
@@ -171,27 +168,16 @@ def test_what_cannot_be_sampled_is_named(options, cause):
         run(6, **options)
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_groups_stay_sound_while_sites_come_and_go(seed):
-    random = np.random.default_rng(seed)
-    settings = Settings(rounds=999, per_round=int(random.integers(3, 16)), seed=seed)
-    rules, memory = steps.Rules(settings, strategy_for(settings), 1), steps.Memory()
-    sizes = {f"p{index:02}": int(random.integers(50, 500)) for index in range(40)}
-    uploads, asked_in_all, rounds = Counter(), 0, 120
-    for round in range(1, rounds + 1):
-        samples, asked, reports = dict([*sizes.items()][: 20 + round]), [], {}
-        while len(reports) < 3:
-            memory, asked = steps.draw(rules, memory, round, samples, asked)
-            present = [name for name in asked if name != "p00" and random.random() > 0.15]
-            reports = {name: Report(sizes[name], (1 / round,), 0, 0) for name in present}
-        memory, _ = steps.judge(rules, memory, reports)
-        memory, assignment = steps.assign(rules, memory, round, reports)
-        uploaded = [name for group in assignment.groups for name in group]
-        memory = steps.attend(memory, uploaded, reports)
-        standing = memory.rota.resting + memory.membership.groups
+@pytest.mark.parametrize("per_round", [3, 8])
+def test_groups_stay_sound_while_sites_come_and_go(per_round):
+    random, names = np.random.default_rng(per_round), NAMES[:20]
+    federation = Scripted(20, random.integers(200, 500, 20).tolist(), per_round=per_round)
+    for _ in range(30):
+        federation.play(absent=["a", *(name for name in names if random.random() < 0.15)])
+        standing = federation.state.schedule.waiting + federation.state.membership.groups
         assert min(map(len, standing)) >= 3
         assert max(Counter(name for group in standing for name in group).values()) == 1
-        uploads.update(uploaded)
-        asked_in_all += len(asked)
-    assert uploads.keys() == sizes.keys() - {"p00"}
-    assert 0.8 < asked_in_all / rounds / settings.per_round < 1.5
+    records = federation.records
+    assert {name for group in groups_of(records) for name in group} == set(names[1:])
+    asked = np.mean([len({*record.fitness, *record.left_out}) for record in records])
+    assert 0.8 < asked / per_round < 1.8

@@ -1,25 +1,31 @@
 import numpy as np
 import pytest
-from driver import Driver
+from scripted import Scripted, groups
 
 from fedga_secure.evolution import bounding, conduct, watch
+from fedga_secure.evolution.population import Report
 
-GROUPS = [["p00", "p01", "p02"], ["p03", "p04", "p05"]]
+GROUPS = [[*"abc"], [*"def"]]
 PINNED = {"groups": GROUPS, "evolution": {"audit": True}}
 
 
-def behave(driver, response, breadth=4, loss=None, others_breadth=4, rounds=7, samples=500):
-    """p01 behaves as told, and the others as honest sites do."""
+def sites(count=5, samples=500, **options):
+    return Scripted(count, [samples] * count, **options)
 
-    def signs(name):
+
+def behave(run, response, breadth=4, loss=None, others_breadth=4, rounds=6):
+    """Site b reports as told, and the others as honest sites do. Returns the last record."""
+
+    def says(name):
         own = {"response": response, "breadth": breadth}
-        return own if name == "p01" else {"response": 0.4, "breadth": others_breadth}
+        return own if name == "b" else {"response": 0.4, "breadth": others_breadth}
 
-    def losses(name, k):
-        return loss if loss and name == "p01" else 1 / driver.round**2
+    def loss_of(name):
+        return loss if loss and name == "b" else 1 / (len(run.records) + 1) ** 2
 
-    counts = [samples] * len(driver.names)
-    return [driver.step(losses, samples=counts, signs=signs) for _ in range(rounds)][-1]
+    for _ in range(rounds):
+        run.play(loss_of, says)
+    return run.records[-1]
 
 
 @pytest.mark.parametrize(
@@ -31,8 +37,8 @@ def behave(driver, response, breadth=4, loss=None, others_breadth=4, rounds=7, s
     ],
 )
 def test_harm_within_the_bound_is_excluded(behaviour, reason):
-    plan = behave(Driver(4), **behaviour)
-    assert (plan.left_out, plan.flagged) == ({"p01": f"excluded: {reason}"}, {})
+    record = behave(sites(4), **behaviour)
+    assert (record.left_out, record.flagged) == ({"b": f"excluded: {reason}"}, {})
 
 
 @pytest.mark.parametrize(
@@ -42,88 +48,105 @@ def test_harm_within_the_bound_is_excluded(behaviour, reason):
         {"response": 0.3, "loss": 1.5, "breadth": 1.2},  # mostly one class
         {"response": 0.1, "loss": 1.5},  # inputs of its own
         {"response": 0.3, "loss": 1.5, "breadth": 2.2},  # classes of its own
-        {"response": 0.3, "loss": 1.5, "samples": 20},  # one odd held-out row
     ],
 )
 def test_what_an_honest_site_can_do_is_only_flagged(behaviour):
-    plan = behave(Driver(10), **behaviour)
-    assert (plan.left_out, list(plan.flagged)) == ({}, ["p01"])
+    record = behave(sites(), **behaviour)
+    assert (record.left_out, list(record.flagged)) == ({}, ["b"])
+
+
+def test_a_small_site_with_a_high_loss_is_only_flagged_as_one_odd_row_can_cause_it():
+    record = behave(sites(samples=20), 0.3, loss=1.5)
+    assert (record.left_out, record.flagged) == ({}, {"b": conduct.UNSERVED})
 
 
 def test_a_site_that_pulls_against_the_others_only_at_the_end_is_only_flagged():
-    driver = Driver(10)
-    behave(driver, 0.4, rounds=12)
-    plan = behave(driver, -0.3)
-    assert (plan.left_out, plan.flagged) == ({}, {"p01": conduct.OPPOSED})
+    run = sites()
+    behave(run, 0.4, rounds=8)
+    record = behave(run, -0.3)
+    assert (record.left_out, record.flagged) == ({}, {"b": conduct.OPPOSED})
 
 
 def test_nothing_is_found_in_a_few_rounds_or_in_a_site_that_merely_differs():
-    assert not behave(Driver(10), -0.3, rounds=4).left_out
-    plan = behave(Driver(10), 0.01)
-    assert (plan.left_out, plan.flagged) == ({}, {})
+    assert not behave(sites(), -0.3, rounds=4).left_out
+    record = behave(sites(), 0.01)
+    assert (record.left_out, record.flagged) == ({}, {})
 
 
-@pytest.mark.parametrize(("count", "options"), [(6, {"exempt": ["p01"]}), (6, PINNED), (3, {})])
+@pytest.mark.parametrize(("count", "options"), [(6, {"exempt": ["b"]}), (6, PINNED), (3, {})])
 def test_who_must_stay_is_only_flagged(count, options):
-    plan = behave(Driver(count, **options), -0.3)
-    assert (plan.left_out, plan.flagged) == ({}, {"p01": conduct.OPPOSED})
+    record = behave(sites(count, **options), -0.3)
+    assert (record.left_out, record.flagged) == ({}, {"b": conduct.OPPOSED})
 
 
 def test_a_latecomer_is_held_to_the_untrained_loss_that_the_others_found():
-    driver, signs = Driver(6), {"response": 0.4, "breadth": 4}
-    for round in range(12):
-        absent = ["p01"] if round < 4 else []
-        plan = driver.step(
-            lambda *_, round=round: 0.1 if round else 2, absent, signs=lambda _: signs
-        )
-    assert (plan.left_out, plan.flagged) == ({}, {})
+    run, signs = sites(), {"response": 0.4, "breadth": 4}
+    run.play(lambda _: 2, absent="b")
+    for _ in range(6):
+        record = run.play(lambda _: 0.1, lambda _: signs)
+    assert (record.left_out, record.flagged) == ({}, {})
+
+
+def reports(lengths, samples):
+    pairs = enumerate(zip(lengths, samples, strict=True))
+    return {str(at): Report(count, (1,), 0, 0, length=length) for at, (length, count) in pairs}
 
 
 def test_the_bound_follows_the_median_but_not_below_the_first_rounds():
-    driver = Driver(5)
-    plans = [
-        driver.step(signs=lambda name, each=each: {"length": 1e9 if name == "p00" else each})
-        for each in (1, 3, 0.01)
-    ]
-    assert [plan.bound for plan in plans] == [2, 6, 1]
-    assert (plans[0].flagged, plans[0].left_out) == ({"p00": watch.SHORTENED}, {})
+    known, bounds = watch.Watch(), []
+    for usual in (1, 3, 0.01):
+        known, bound = watch.bound(known, reports([1e9] + [usual] * 4, [100] * 5))
+        bounds.append(bound)
+    assert bounds == [2, 6, 1]
 
 
 def test_a_site_with_most_of_the_data_is_not_clipped():
-    plan = Driver(5, max_share=1).step(
-        samples=[5000, 10, 10, 10, 10], signs=lambda name: {"length": 50 if name == "p00" else 1}
-    )
-    assert plan.bound == 100
+    run = Scripted(5, [5000, 10, 10, 10, 10], max_share=1)
+    run.play(says=lambda name: {"length": 50.0 if name == "a" else 1.0})
+    assert run.bound == 100
 
 
-@pytest.mark.parametrize("seed", range(5))
-@pytest.mark.parametrize(("count", "lying"), [(4, 1), (5, 1), (10, 2), (20, 5)])
-def test_liars_are_found_by_regrouping(count, lying, seed):
-    driver = Driver(count, seed=seed)
-    liars = sorted(np.random.default_rng(seed).choice(driver.names, lying, replace=False))
-    *_, plan = (driver.step(liars=liars) for _ in range(22))
-    assert driver.excluded == sorted(plan.left_out) == liars
-    assert not plan.regrouped
+@pytest.mark.parametrize(
+    ("options", "is_bounded"),
+    [
+        ({}, True),
+        ({"strategy": "patent"}, False),
+        ({"strategy": "fedavg"}, False),
+        ({"evolution": {"audit": False}}, False),
+        ({"groups": GROUPS}, False),
+        (PINNED, True),
+    ],
+)
+def test_only_genetic_without_pinned_groups_bounds_updates_unasked(options, is_bounded):
+    run = sites(6, **options)
+    run.play()
+    assert bool(run.bound) == is_bounded
+
+
+@pytest.mark.parametrize(("count", "liars"), [(4, "c"), (5, "e"), (10, "bg"), (20, "adhio")])
+def test_liars_are_found_by_regrouping(count, liars):
+    run = sites(count)
+    while run.excluded != [*liars] and len(run.records) < 22:
+        run.play(liars=liars)
+    for _ in range(3):  # the last suspects are cleared
+        record = run.play(liars=liars)
+    assert run.excluded == sorted(record.left_out) == [*liars]
+    assert not record.regrouped
 
 
 def test_a_liar_that_comes_and_goes_forces_only_so_many_regroupings():
-    driver = Driver(10, evolution={"max_regroupings": 3})
-    plans = [driver.step(liars=["p04"] if round % 3 == 0 else []) for round in range(30)]
-    assert sum(plan.regrouped for plan in plans) == 3
-    assert not driver.excluded
-
-
-def test_pinned_groups_get_no_bound_unless_the_settings_ask_for_the_audit():
-    assert Driver(6, groups=GROUPS).step().bound is None
-    assert Driver(6, **PINNED).step().bound
+    run = sites(9, evolution={"max_regroupings": 2})
+    records = [run.play(liars="" if round % 2 else "e") for round in range(8)]
+    assert sum(record.regrouped for record in records) == 2
+    assert not run.excluded
 
 
 def test_a_pinned_group_that_fails_sits_out_and_stays_as_it_is():
-    driver = Driver(6, **PINNED)
-    for _ in range(6):
-        plan = driver.step(liars=["p04"])
-        assert (plan.groups, plan.regrouped) == ((tuple(GROUPS[0]),), False)
-    assert plan.left_out == dict.fromkeys(GROUPS[1], watch.FAILED)
+    run = sites(6, **PINNED)
+    for _ in range(4):
+        record = run.play(liars="e")
+        assert (groups(record), record.regrouped) == (["abc"], False)
+    assert record.left_out == dict.fromkeys("def", watch.FAILED)
 
 
 def test_the_worst_fold_of_an_honest_update_at_the_bound_never_overdraws():

@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from driver import Driver
+from scripted import Scripted
 from support import Seeker, flat, vector
 
 import fedga_secure as fedga
@@ -34,6 +34,6 @@ def test_without_a_cap_the_mean_is_weighted_by_samples(strategy):
 
 
 def test_there_are_fewer_groups_where_the_cap_would_bite():
-    assert len(Driver(6).step(samples=[100] * 6).groups) == 2
-    (group,) = Driver(6).step(samples=[100] * 5 + [600]).brood.groups
-    assert max(group.weights.values()) == 600
+    assert len(Scripted(6).play().groups) == 2
+    (group,) = Scripted(6, [100] * 5 + [600]).play().groups
+    assert max(group.values()) == 600

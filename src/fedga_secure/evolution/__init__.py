@@ -1,1 +1,4 @@
-"""Fitness reports in, a plan out. Nothing here sees a model."""
+"""The genetic algorithm, which plans each round from the sites' reports and sees no model.
+
+`steps.py` lists what the server calls, in order. `strategies.py` chooses the operators.
+"""

@@ -22,6 +22,8 @@ ALLOWANCE, OVERDRAFT = 2, 50
 
 @dataclass(frozen=True)
 class Bound:
+    """The longest that an update may be, and the `error` below which nothing is measured."""
+
     length: float
     error: float
 
@@ -32,24 +34,25 @@ class Bound:
 
     @property
     def unit(self) -> float:
+        """The step in which lengths are reported."""
         return max(self.length / UNITS, self.error)
 
     def scale(self, length: float) -> float:
-        """What an update is multiplied by. The further over the bound it is, the less remains."""
+        """Return what an update is multiplied by: the less, the further it is over the bound."""
         return (self.length / length) ** 2 if length > self.length else 1.0
 
     def overdrawn(self, before: float, claim: float) -> float:
-        """A site's overdraft, after another claim in units."""
+        """Return a site's overdraft after another claim, which is in units."""
         return max(0, before + (claim / (self.length / self.unit + SLACK)) ** 2 - ALLOWANCE)
 
 
 def error(weights: int, max_weight: float) -> float:
-    """A length that no scheme's error reaches. Nothing finer is reported: it tells of the key."""
+    """Return a length that no scheme's error reaches. Anything finer would tell of the key."""
     return math.sqrt(max(1, weights)) * max_weight * 2.0**-26
 
 
 def median(values: Sequence[float], weights: Sequence[float]) -> float:
-    """Weighted, so that a site with most of the data sets its own pace."""
+    """Return the weighted median, so that a site with most of the data sets its own pace."""
     order = np.argsort(values)
     below = np.cumsum(np.take(weights, order))
     return values[int(order[np.searchsorted(below, below[-1] / 2)])]
@@ -58,7 +61,7 @@ def median(values: Sequence[float], weights: Sequence[float]) -> float:
 def claims_of(
     weights: Mapping[str, int], claims: Mapping[str, int], length: float
 ) -> dict[str, float]:
-    """Each member's claim, or none if they do not add up to their group's length.
+    """Return each member's claim, or none if they do not add up to their group's length.
 
     Those who did not answer are taken to claim what is missing.
     """
@@ -72,6 +75,9 @@ def claims_of(
 
 
 def agreed(lengths: Sequence[int], asked: int) -> int | None:
-    """The length that most of those asked report, give or take rounding, if there is one."""
-    middle = sorted(lengths)[len(lengths) // 2] if lengths else 0
-    return middle if 2 * sum(abs(each - middle) <= 1 for each in lengths) > asked else None
+    """Return the length that most of those asked report, give or take rounding, or None."""
+    if not lengths:
+        return None
+    middle = sorted(lengths)[len(lengths) // 2]
+    agreeing = sum(abs(each - middle) <= 1 for each in lengths)
+    return middle if 2 * agreeing > asked else None

@@ -1,70 +1,96 @@
-"""From operators' outputs to the integer weights of the children."""
+"""The step that makes the next candidates from the groups' sums."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from fedga_secure.aggregation import group_rule
 from fedga_secure.arrays import Floats
-from fedga_secure.errors import ConfigError
-from fedga_secure.evolution.population import Mutation, Pool
-from fedga_secure.recipe import AVERAGE_BUDGET, BUDGET, MAX_GAIN, Blend, check_rows, quantise
+from fedga_secure.evolution import children, weighing
+from fedga_secure.evolution.grouping import Groups
+from fedga_secure.evolution.population import Group, Mutation, Pool, Reports
+from fedga_secure.evolution.state import Memory, Rules
+from fedga_secure.recipe import Blend, averaging, max_noise
+from fedga_secure.settings.run import Settings
 
-MAX_CHILDREN = 16
+WARM_UP = 4  # rounds until momentum is at full strength
 
 
-def as_parents(rows: ArrayLike, pool: Pool) -> Floats:
-    """Check a crossover's output and shape it as children x (genes or 1) x groups."""
-    parents = np.asarray(rows, np.float64)
-    if parents.ndim == 2:
-        parents = parents[:, None]
-    groups = len(pool.groups)
-    if parents.shape[1:] not in ((1, groups), (pool.genes, groups)):
-        raise ConfigError(
-            f"crossover must return children x {groups} groups, or children x {pool.genes} genes "
-            f"x {groups} groups, not shape {np.shape(rows)}: it cannot reach single uploads"
-        )
-    if not 1 <= len(parents) <= MAX_CHILDREN:
-        raise ConfigError(f"crossover must return 1 to {MAX_CHILDREN} children")
-    check_rows(parents)
-    return parents
+@dataclass(frozen=True)
+class Brood:
+    """A round's children, as weights that the server applies to ciphertexts."""
+
+    groups: list[Group]
+    children: list[Blend]  # on the groups' sums, then the ancestors if there is momentum
+    momentum: float
 
 
 def breed(
-    pool: Pool,
-    parents: Floats,
-    lineage: Floats,
-    momentum: float,
-    mutation: Mutation,
-    loudest: float,
-) -> list[Blend]:
-    """child = (1 + b) parent - b ancestor, where b is the momentum.
+    rules: Rules, memory: Memory, round: int, sums: Sequence[Groups], reports: Reports, last: bool
+) -> tuple[Memory, Brood]:
+    """Cross over and mutate. `sums` has, for each parent, the groups that were added into it."""
+    strategy = rules.strategy
+    groups = [_weigh(rules.settings, each, reports) for each in sums]
+    siblings = _wants_siblings(rules.settings, memory, last)
+    pool = Pool(round, tuple(groups), rules.genes, siblings, rules.random(round, "breed"))
+    parents = children.as_parents(strategy.cross(pool), pool)
+    mutation = Mutation() if last else strategy.mutate(pool, len(parents))
 
-    `lineage` (groups x ancestors) says what each group's members started from, so a parent's
-    ancestor is the same combination of those. Buffers take the parent alone.
-    """
-    children = len(parents)
-    noise, jitter = (
-        _spread(each, children, pool.genes) for each in (mutation.noise, mutation.jitter)
+    is_crowded = any(reports[name].crowded for group in groups for name in group.weights)
+    momentum = 0.0 if last or is_crowded else _momentum(rules, memory)
+    lineage = _lineage(memory, groups, reports) if momentum else np.zeros((len(groups), 0))
+    most_noise = max_noise(rules.settings.max_weight)
+    blends = children.blends(pool, parents, lineage, momentum, mutation, most_noise)
+    memory = replace(
+        memory,
+        trained=memory.trained + 1,
+        bred_in=round,
+        parents=tuple(tuple(row) for row in parents.mean(1).tolist()),
+        momentum=momentum,
     )
-    if noise.max() > loudest:
-        raise ConfigError(f"mutation noise must be at most {loudest:g}")
-    step = np.full((children, 1), momentum)
-    if momentum and jitter.any():
-        step = step * (1 + jitter * pool.random.standard_normal((children, pool.genes)))
-    ancestors = parents @ lineage
-    parent_gain, ancestor_gain = np.abs(parents).sum(-1), np.abs(ancestors).sum(-1)
-    step = step.clip(0, (MAX_GAIN - parent_gain).clip(0) / (parent_gain + ancestor_gain + 1e-12))
-    rows = np.concatenate([(1 + step[..., None]) * parents, -step[..., None] * ancestors], -1)
-    averages = np.hstack([parents.mean(1).clip(0), np.zeros((children, lineage.shape[1]))])
-    seeds = pool.random.integers(2**63, size=children).tolist()
-    columns = quantise(rows, BUDGET), quantise(averages, AVERAGE_BUDGET), noise, seeds
-    return [Blend(*child) for child in zip(*columns, strict=True)]
+    return memory, Brood(groups, blends, momentum)
 
 
-def _spread(value: ArrayLike, children: int, genes: int) -> Floats:
-    spread = np.asarray(value, np.float64)
-    if spread.shape not in ((), (children,), (children, genes)) or not np.all(spread >= 0):
-        raise ConfigError(
-            "mutation takes standard deviations: a number, one for each of "
-            f"{children} children, or children x {genes} genes"
-        )
-    return spread if spread.ndim == 2 else np.broadcast_to(spread, children)[:, None]
+def first_parent(memory: Memory) -> Blend:
+    """Return the first candidate without momentum or mutation, as weights on the ancestors."""
+    return averaging(np.array(memory.parents[0]))
+
+
+def _momentum(rules: Rules, memory: Memory) -> float:
+    if rules.strategy.adaptive_momentum and not memory.guard.trusts_momentum:
+        return 0.0
+    return rules.strategy.momentum * min(1, (memory.trained + 1) / WARM_UP)
+
+
+def _wants_siblings(settings: Settings, memory: Memory, last: bool) -> bool:
+    """They cost a download each, so by default only when the loss stops falling, and at the end."""
+    if last and settings.per_round:
+        return False  # everyone would fetch them, which costs as much as many rounds
+    if settings.privacy:
+        return False  # nobody would score them
+    every = settings.evolution.siblings_every
+    if every is None:
+        return last or (memory.momentum > 0 and not memory.guard.trusts_momentum)
+    return every > 0 and (last or memory.trained % every == 0)
+
+
+def _weigh(settings: Settings, groups: Groups, reports: Reports) -> Group:
+    weights: dict[str, int] = {}
+    worth = 0.0
+    for names in groups:
+        samples = {name: reports[name].samples for name in names}
+        weights |= group_rule.weights(samples, settings)
+        worth += weighing.worth(names, samples, settings)
+    fitnesses = [reports[name].fitness for name in weights]
+    return Group(weights, worth, float(np.average(fitnesses, weights=list(weights.values()))))
+
+
+def _lineage(memory: Memory, groups: Sequence[Group], reports: Reports) -> Floats:
+    """For each group, the mean of the parents behind its members' picks."""
+    parents = np.array(memory.parents)
+    rows = []
+    for group in groups:
+        picks = [reports[name].pick for name in group.weights]
+        rows.append(np.average(parents[picks], axis=0, weights=list(group.weights.values())))
+    return np.array(rows)

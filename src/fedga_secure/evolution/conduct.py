@@ -9,7 +9,7 @@ With few outputs there are few directions, and honest sites can oppose each othe
 So a finding is certain only where updates are broad (`genome/refinement.py`).
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, median
 from typing import NamedTuple
@@ -27,12 +27,16 @@ UNSERVED = "the model has learnt nothing that fits its labels"
 
 
 class Signs(NamedTuple):
+    """What one round shows of a site."""
+
     response: float
     breadth: float
     loss: float  # as a share of the untrained model's
 
 
 class Finding(NamedTuple):
+    """Why a site seems to do harm. Only a `certain` finding can exclude it."""
+
     reason: str
     certain: bool
 
@@ -49,6 +53,7 @@ class Conduct:
     typical_response: float = 0.0
 
     def after(self, own: Signs, typical: Signs) -> "Conduct":
+        """Return the record with one more round."""
         return replace(
             self,
             own=(*self.own, own)[-WINDOW:],
@@ -58,9 +63,11 @@ class Conduct:
         )
 
     def finding(self, samples: int) -> Finding | None:
+        """Return what the last rounds hold against the site, if anything."""
         if len(self.own) < WINDOW:
             return None
-        own, typical = (Signs(*map(fmean, zip(*s, strict=True))) for s in (self.own, self.typical))
+        own = _summary(self.own, fmean)
+        typical = _summary(self.typical, fmean)
         if typical.response < CLEAR:
             return None  # the others do not move together, so there is nothing to go against
         likeness = self.own_response / max(self.typical_response, WINDOW * CLEAR)
@@ -82,11 +89,12 @@ class Conduct:
 
 
 def observe(records: Mapping[str, Conduct], reports: Mapping[str, Report]) -> dict[str, Conduct]:
-    """The records, having taken in a round's reports."""
+    """Return the records, having taken in a round's reports."""
     first_losses = [each.untrained_loss for each in records.values()]
     # A latecomer never scored the untrained model, and is held to what the others found.
     usual = median(first_losses or [report.losses[0] for report in reports.values()])
-    records = {n: Conduct(max(r.losses[0], usual)) for n, r in reports.items()} | dict(records)
+    fresh = {name: Conduct(max(report.losses[0], usual)) for name, report in reports.items()}
+    records = fresh | dict(records)
 
     def progress(name: str) -> float:
         untrained = records[name].untrained_loss
@@ -99,5 +107,13 @@ def observe(records: Mapping[str, Conduct], reports: Mapping[str, Report]) -> di
     }
     if 2 * len(signs) <= len(reports):  # too few for a median that liars cannot set
         return records
-    typical = Signs(*map(median, zip(*signs.values(), strict=True)))
+    typical = _summary(list(signs.values()), median)
     return records | {name: records[name].after(own, typical) for name, own in signs.items()}
+
+
+def _summary(signs: Sequence[Signs], average: Callable[[list[float]], float]) -> Signs:
+    return Signs(
+        response=average([each.response for each in signs]),
+        breadth=average([each.breadth for each in signs]),
+        loss=average([each.loss for each in signs]),
+    )

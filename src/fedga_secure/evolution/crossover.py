@@ -7,11 +7,12 @@ from fedga_secure.evolution.population import Pool
 
 
 def mean(pool: Pool) -> Floats:
+    """Return one child: the mean of all groups, by their samples."""
     return pool.shares[None]
 
 
 def mean_and_siblings(pool: Pool) -> Floats:
-    """The mean of all groups, then, if siblings are due, the mean without each group in turn."""
+    """Return the mean, and if siblings are due, the mean without each group in turn."""
     if not pool.siblings or len(pool.groups) == 1:
         return mean(pool)
     without = pool.shares * (1 - np.eye(len(pool.groups)))
@@ -19,7 +20,7 @@ def mean_and_siblings(pool: Pool) -> Floats:
 
 
 def arithmetic(pool: Pool, children: int) -> Floats:
-    """Each child blends two random aggregates, in a new proportion for every gene."""
+    """Return children that each blend two random groups, in a new proportion for every gene."""
     rows = np.zeros((children, pool.genes, len(pool.groups)))
     for row in rows:
         first, second = pool.random.choice(len(pool.groups), 2, replace=len(pool.groups) < 2)

@@ -2,23 +2,31 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
 
 from fedga_secure.settings.run import MAX_GROUP_SIZE, Settings
 
+T = TypeVar("T")
 Groups = tuple[tuple[str, ...], ...]
 
 _LONGEST_REST = 8  # rounds
 
 
+def shuffled(items: Sequence[T], random: np.random.Generator) -> list[T]:
+    """Return the items in a random order."""
+    return [items[index] for index in random.permutation(len(items))]
+
+
 def split(names: Sequence[str], min_size: int, max_groups: int) -> Groups:
-    """Consecutive runs of nearly equal length, the longer ones first; none if names are too few.
+    """Cut the names into runs of nearly equal length, the longer ones first; none if too few.
 
     Sorted by size, those are the smallest participants, whose sizes differ most.
     """
-    if not (count := min(max_groups, len(names) // min_size)):
+    count = min(max_groups, len(names) // min_size)
+    if not count:
         return ()
     parts = np.array_split(np.arange(len(names)), count)
     return tuple(tuple(sorted(names[i] for i in part)) for part in parts)
@@ -46,9 +54,10 @@ def mended(groups: Groups, present: Collection[str], settings: Settings) -> Grou
 
 @dataclass(frozen=True)
 class Membership:
-    """The standing groups, and who keeps missing its upload."""
+    """The standing groups, whom each site was last summed with, and who keeps missing uploads."""
 
     groups: Groups = ()
+    last_summed: dict[str, tuple[str, ...]] = field(default_factory=dict)  # each site's last group
     misses: dict[str, int] = field(default_factory=dict)  # uploads in a row
     resting_until: dict[str, int] = field(default_factory=dict)  # the round of its next try
 
@@ -63,10 +72,19 @@ class Membership:
         are_enough = all(len(chosen.intersection(group)) >= fewest for group in self.groups)
         return are_enough and chosen <= self.members and self.members.isdisjoint(gone)
 
-    def reliable(self, names: Sequence[str], round: int, fewest: int) -> list[str]:
-        """Leave out those who are resting after missed uploads, unless they are needed."""
-        reliable = [name for name in names if self.resting_until.get(name, 0) <= round]
-        return reliable if len(reliable) >= fewest else list(names)
+    def changes_partners(self, groups: Sequence[tuple[str, ...]]) -> bool:
+        """Tell whether these groups give some site other partners than it had in its last sum."""
+        return any(self.last_summed.get(name, group) != group for group in groups for name in group)
+
+    def resting(self, selected: Sequence[str], round: int, settings: Settings) -> set[str]:
+        """Return who is not asked to upload after missed uploads.
+
+        Nobody rests if the others would be too few, or if its pinned group would rest with it.
+        """
+        resting = {name for name in selected if self.resting_until.get(name, 0) > round}
+        if settings.groups or len(selected) - len(resting) < settings.fewest:
+            return set()
+        return resting
 
     def after(self, round: int, uploaded: Collection[str], missed: Collection[str]) -> "Membership":
         """Take in a round. A miss costs the others a wait, so a site that goes on missing rests."""
@@ -76,4 +94,4 @@ class Membership:
         for name in missed:
             if misses[name] >= 2:
                 resting_until[name] = round + min(_LONGEST_REST, 2 ** (misses[name] - 1))
-        return Membership(self.groups, misses, resting_until)
+        return replace(self, misses=misses, resting_until=resting_until)

@@ -12,7 +12,7 @@ PATIENCE = 5
 
 
 def leading(reports: Mapping[str, Report], lead: float) -> int:
-    """The candidate with the lowest loss over all participants; the first, unless by that lead."""
+    """Return the candidate with the lowest mean loss if it wins by `lead`, or else the first."""
     losses = np.array([report.losses for report in reports.values()])
     weights = [report.samples for report in reports.values()]
     rises = [trimmed_mean(column - losses[:, 0], weights) for column in losses.T]
@@ -22,7 +22,7 @@ def leading(reports: Mapping[str, Report], lead: float) -> int:
 
 @dataclass(frozen=True)
 class Guard:
-    """Losses are kept by participant, so that rounds compare even when who took part differs."""
+    """The best losses so far. They are kept by site, so rounds compare whoever took part."""
 
     best_round: int = 0  # the round that bred the best candidate; 0 is the initial model
     best: dict[str, float] = field(default_factory=dict)
@@ -36,7 +36,7 @@ class Guard:
     def after(
         self, trained: int, bred_in: int, reports: Mapping[str, Report], candidate: int
     ) -> "Guard":
-        """Having taken in a candidate's losses."""
+        """Take in the losses of a candidate that was bred in round `bred_in`."""
         losses = {name: report.losses[candidate] for name, report in reports.items()}
         weights = {name: report.samples for name, report in reports.items()}
         guard = replace(
@@ -54,15 +54,17 @@ class Guard:
 
     @property
     def is_best(self) -> bool:
+        """Whether the latest candidate is the best so far."""
         return self.is_blind or self.above_best < 0
 
     @property
     def near_best(self) -> bool:
+        """Whether the latest candidate is about as good as the best."""
         return self.is_blind or self.above_best <= TOLERANCE
 
     @property
     def trusts_momentum(self) -> bool:
-        """One bad round is forgiven: under skew, the loss at an extrapolated point is noisy."""
+        """Whether the loss is still falling. One bad round is forgiven, as skew makes it noisy."""
         was_near = min(self.above_best, self.was_above_best) <= TOLERANCE
         return was_near and self.rounds_since_best < PATIENCE
 

@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 from fedga_secure.aggregation.messages import WHOLE
 from fedga_secure.evolution import grouping, weighing
 from fedga_secure.evolution.grouping import Groups
-from fedga_secure.settings.run import MAX_GROUP_SIZE, Settings
+from fedga_secure.settings.run import MAX_GROUP_SIZE, MAX_GROUPS, Settings
 
 
 class PlannedGroup(NamedTuple):
@@ -43,15 +44,16 @@ class Plan:
         settings: Settings,
     ) -> "Plan":
         """Cut each standing group into small ones, and take out whoever was not selected."""
-        parents = (
-            grouping.mended(_cut(group, samples, settings), selected, settings)
-            for group in standing
-        )
-        return cls(tuple(filter(None, parents)), samples, settings)
+        parents = []
+        for group in standing:
+            small_groups = _cut(group, samples, settings)
+            if parent := grouping.mended(small_groups, selected, settings):
+                parents.append(parent)
+        return cls(tuple(parents[:MAX_GROUPS]), samples, settings)
 
-    @property
+    @cached_property
     def groups(self) -> list[PlannedGroup]:
-        """Those of the first attempt."""
+        """The groups of the first attempt."""
         return self.placed([group for parent in self.parents for group in parent], summed=[])
 
     def placed(

@@ -11,6 +11,8 @@ from fedga_secure.settings.run import Settings
 
 @dataclass(frozen=True)
 class Strategy:
+    """The genetic operators, and how the server and the sites apply them."""
+
     select: Selection
     cross: Crossover
     mutate: Mutate
@@ -21,7 +23,7 @@ class Strategy:
     refining: bool = False  # sites even out the last step before they train
     refining_from: int = 0  # samples in all; with fewer, the weak directions are their own noise
     watchful: bool = False  # bound and audit updates, and follow each site's conduct
-    guarded: bool = False  # drop momentum while the loss is not improving
+    adaptive_momentum: bool = False  # drop momentum while the loss is not improving
     margin: float = 0.0  # how much better than the first a candidate must be, to get picked
     lead: float = 0.0  # and over all sites, to become the global model
     pick: Pick = "before_training"
@@ -34,7 +36,7 @@ def strategy_for(
     crossover: Crossover | None = None,
     mutation: Mutate | None = None,
 ) -> Strategy:
-    """The named strategy, with any of the user's own operators in place of its own."""
+    """Return the named strategy, with any of the user's own operators in place of its own."""
     named = _named(settings)
     if settings.per_round:  # a site can refine only if it saw the round before
         named = replace(named, refining=False)
@@ -44,42 +46,42 @@ def strategy_for(
 
 
 def _named(settings: Settings) -> Strategy:
-    knobs = settings.evolution
+    options = settings.evolution
     if settings.strategy == "genetic":
         return Strategy(
             selection.everyone,
             crossover.mean_and_siblings,
-            partial(mutation.of_siblings, noise=knobs.noise or 0.0, jitter=knobs.jitter),
-            max_groups=knobs.max_groups or 3,
-            momentum=0.8 if knobs.momentum is None else knobs.momentum,
+            partial(mutation.of_siblings, noise=options.noise or 0.0, jitter=options.jitter),
+            max_groups=options.max_groups or 3,
+            momentum=0.8 if options.momentum is None else options.momentum,
             # The weak directions of a private step are noise, and gain nothing from refining.
-            refining=not settings.privacy if knobs.refinement is None else knobs.refinement,
-            refining_from=0 if knobs.refinement else 4000,
+            refining=not settings.privacy if options.refinement is None else options.refinement,
+            refining_from=0 if options.refinement else 4000,
             # Two bounds on one candidate can tell a group's members apart, which pinning forbids.
-            watchful=not settings.groups if knobs.audit is None else knobs.audit,
-            guarded=True,
+            watchful=not settings.groups if options.audit is None else options.audit,
+            adaptive_momentum=True,
             margin=0.5,  # under skew, a small lead only means that a sibling is closer to home
             lead=0.05,
-            pick=knobs.pick or "before_training",
+            pick=options.pick or "before_training",
         )
     if settings.strategy == "patent":
         return Strategy(
-            partial(selection.fittest, keep=knobs.keep),
-            partial(crossover.arithmetic, children=knobs.children),
-            partial(mutation.of_all, noise=1e-4 if knobs.noise is None else knobs.noise),
+            partial(selection.fittest, keep=options.keep),
+            partial(crossover.arithmetic, children=options.children),
+            partial(mutation.of_all, noise=1e-4 if options.noise is None else options.noise),
             reason="not among the fittest",
-            max_groups=knobs.max_groups or 3,
+            max_groups=options.max_groups or 3,
             random_groups=True,
-            momentum=knobs.momentum or 0.0,
-            pick=knobs.pick or "after_training",
+            momentum=options.momentum or 0.0,
+            pick=options.pick or "after_training",
         )
     return Strategy(
         selection.everyone,
         crossover.mean,
-        partial(mutation.of_all, noise=knobs.noise or 0.0),
-        max_groups=knobs.max_groups or 1,
-        momentum=knobs.momentum or 0.0,
-        refining=bool(knobs.refinement),
-        watchful=bool(knobs.audit),
-        pick=knobs.pick or "before_training",
+        partial(mutation.of_all, noise=options.noise or 0.0),
+        max_groups=options.max_groups or 1,
+        momentum=options.momentum or 0.0,
+        refining=bool(options.refinement),
+        watchful=bool(options.audit),
+        pick=options.pick or "before_training",
     )

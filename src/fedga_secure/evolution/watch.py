@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fedga_secure.aggregation import group_rule
-from fedga_secure.evolution import bounding, conduct
+from fedga_secure.evolution import bounding, conduct, grouping
 from fedga_secure.evolution.bounding import Bound
 from fedga_secure.evolution.conduct import Conduct
 from fedga_secure.evolution.grouping import Groups
-from fedga_secure.evolution.population import Report
+from fedga_secure.evolution.population import Report, Reports
 from fedga_secure.settings.run import MAX_GROUPS, Settings
 
 STRIKES = 2  # times that a site is the only suspect in a group that fails
@@ -40,6 +40,8 @@ class GroupAudit(NamedTuple):
 
 @dataclass(frozen=True)
 class Watch:
+    """What is known against each site."""
+
     first_length: float = 0.0  # the median in the first round
     records: dict[str, Conduct] = field(default_factory=dict)
     overdrafts: dict[str, float] = field(default_factory=dict)
@@ -48,14 +50,22 @@ class Watch:
     searching: bool = False  # this round's groups are one of those
     excluded: dict[str, str] = field(default_factory=dict)  # for good; name -> reason
 
-    def admitted(self, reports: Mapping[str, Report]) -> dict[str, Report]:
+    def admitted(self, reports: Reports) -> dict[str, Report]:
+        """Return the reports of the sites that are not excluded."""
         return {name: report for name, report in reports.items() if name not in self.excluded}
 
+    def counted(self, reports: Reports, settings: Settings) -> dict[str, Report]:
+        """Return the admitted reports, with sample counts capped so that none decides for all."""
+        admitted = self.admitted(reports) or dict(reports)
+        if len(admitted) < settings.min_group_size:
+            return admitted
+        samples = {name: report.samples for name, report in admitted.items()}
+        weights = group_rule.weights(samples, settings)
+        return {name: replace(admitted[name], samples=weight) for name, weight in weights.items()}
 
-def observe(
-    watch: Watch, reports: Mapping[str, Report], settings: Settings
-) -> tuple[Watch, dict[str, str]]:
-    """Take in the admitted sites' reports. Also gives those who are flagged, with the reason."""
+
+def observe(watch: Watch, reports: Reports, settings: Settings) -> tuple[Watch, dict[str, str]]:
+    """Take in the admitted sites' reports, and return who is flagged, with the reason."""
     watch = replace(watch, records=conduct.observe(watch.records, reports))
     flagged = dict.fromkeys(sorted(watch.suspects.keys() & reports.keys()), SUSPECTED)
     for name, report in reports.items():
@@ -66,28 +76,32 @@ def observe(
     return watch, {name: why for name, why in flagged.items() if name not in watch.excluded}
 
 
-def bound(watch: Watch, reports: Mapping[str, Report]) -> tuple[Watch, float | None]:
-    """Twice the median update's length, but never less than the first round's median.
+def bound(watch: Watch, reports: Reports) -> tuple[Watch, float | None]:
+    """Return twice the median update's length, but never less than the first round's median.
 
     Updates shrink at sites that have nothing left to learn, and the one site that holds a rare
     class must still be able to pull against them all.
     """
-    if not (told := [report for report in reports.values() if report.length]):
+    told = [report for report in reports.values() if report.length]
+    if not told:
         return watch, None
     middle = bounding.median([r.length for r in told], [r.samples for r in told])
     watch = replace(watch, first_length=watch.first_length or middle)
     return watch, max(2 * middle, watch.first_length)
 
 
-def shortened(reports: Mapping[str, Report], limit: float | None) -> dict[str, str]:
-    return {n: SHORTENED for n, report in reports.items() if limit and report.length > 2 * limit}
+def shortened(reports: Reports, limit: float | None) -> dict[str, str]:
+    """Flag the sites whose updates are over twice as long as the limit."""
+    if not limit:
+        return {}
+    return {name: SHORTENED for name, report in reports.items() if report.length > 2 * limit}
 
 
 def search(
     watch: Watch, names: Sequence[str], settings: Settings, random: np.random.Generator
 ) -> tuple[Watch, Groups | None]:
-    """Groups whose audit will tell the suspects apart, if there are any and that is allowed."""
-    shuffled = [names[index] for index in random.permutation(len(names))]
+    """Return groups whose audit will tell the suspects apart, if there are any and it may."""
+    shuffled = grouping.shuffled(names, random)
     suspects = [name for name in shuffled if name in watch.suspects]
     is_allowed = not settings.groups and watch.regroupings < settings.evolution.max_regroupings
     if not (suspects and is_allowed and len(names) > settings.min_group_size):
@@ -101,9 +115,9 @@ def search(
 
 
 def audit(
-    watch: Watch, audits: Sequence[GroupAudit], reports: Mapping[str, Report], settings: Settings
+    watch: Watch, audits: Sequence[GroupAudit], reports: Reports, settings: Settings
 ) -> tuple[Watch, dict[str, str]]:
-    """Also gives the members of the groups that must sit the round out, with the reason."""
+    """Take in the audits, and return who must sit the round out, with the reason."""
     left_out: dict[str, str] = {}
     for group, limit, claims, lengths, auditors in audits:
         length = bounding.agreed(lengths, auditors)
@@ -150,7 +164,7 @@ def _blame(
 def _exclude(
     watch: Watch, name: str, reason: str, present: Collection[str], settings: Settings
 ) -> Watch:
-    staying = len({*present} - {*watch.excluded, name})
+    staying = len(set(present) - watch.excluded.keys() - {name})
     is_needed = staying < settings.min_group_size or staying <= len(watch.excluded) + 1
     if name in settings.exempt or settings.groups or is_needed:
         return watch

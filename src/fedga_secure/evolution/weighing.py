@@ -16,12 +16,13 @@ _NEARLY = 0.95  # of one group's worth, which several groups must keep
 
 
 def worth(names: Sequence[str], samples: Mapping[str, int], settings: Settings) -> float:
+    """Return the number of equally weighted samples that these sites' capped mean is worth."""
     weights = group_rule.weights({name: samples[name] for name in names}, settings)
     return sum(weights.values()) ** 2 / sum(w * w / samples[name] for name, w in weights.items())
 
 
 def groups_by_size(samples: Mapping[str, int], settings: Settings, most: int) -> Groups:
-    """As many as cost next to nothing: the smaller a group, the harder the cap bites."""
+    """Return up to `most` groups of like sizes; fewer, where the cap would bite in small ones."""
     names = sorted(samples, key=lambda name: (samples[name], name))
     enough = max(_NEARLY * worth(names, samples, settings), *samples.values())
     for count in range(most, 1, -1):
