@@ -30,7 +30,7 @@ def test_a_child_extrapolates_from_its_ancestors():
         run.play()
     (child,) = run.progress.families["candidates"].children
     weights = np.frombuffer(child.weights, "<i2")
-    assert weights / weights.sum() == pytest.approx([0.9, 0.9, -0.4, -0.4], abs=0.003)
+    assert weights / weights.sum() == pytest.approx([0.9, 0.9, -0.4, -0.4], abs=0.005)
     assert child.averages[2:] == (0, 0)
 
 

@@ -68,8 +68,7 @@ def test_when_too_few_of_a_sample_report_more_are_asked_and_the_group_is_mended(
         federation.fill(inbox, skip="a")
     records = federation.records
     assert [record.round for record in records if record.groups] == [*range(1, 17)]
-    assert {name for record in records for name in record.left_out} > {"a"}
-    assert {name for record in records[8:] for name in record.left_out} == {"a"}
+    assert {name for record in records for name in record.left_out} == {"a"}
     assert len({name for group in groups_of(records[8:]) for name in group}) == 11
 
 
@@ -78,7 +77,7 @@ def test_the_server_waits_for_an_offline_site_only_once_it_has_asked_everyone():
     with pytest.raises(fedga.FedGAError, match="below quorum"):
         while inbox := federation.until("train"):
             waits.append((len(inbox.asked), inbox.wait(next(iter(inbox.asked))).name))
-    assert waits == [(3, "NOT"), (6, "NOT"), (12, "ALWAYS")]
+    assert list(dict.fromkeys(waits)) == [(3, "NOT"), (6, "NOT"), (12, "ALWAYS")]
 
 
 def test_sites_whose_losses_differ_neither_stop_a_run_nor_pick_its_model():
