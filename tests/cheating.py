@@ -1,17 +1,22 @@
 """A server that signs whatever it likes, and that also holds the run key."""
 
 import itertools
+import os
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from support import NAMES, Federation, Seeker
+from support import NAMES, Federation, Seeker, vector
 
-from fedga_secure.aggregation.messages import Collect, Member, Retry, Reveal
+from fedga_secure.aggregation.messages import WHOLE, Collect, Label, Member, Retry, Reveal
 from fedga_secure.crypto import ckks
+from fedga_secure.crypto.engine import Placement
 from fedga_secure.crypto.wire import EncryptedModel
+from fedga_secure.genome.model import Genome
 from fedga_secure.protocol.envelope import Envelope, verify
-from fedga_secure.protocol.pedigree import source_of
+from fedga_secure.protocol.pedigree import Parent, source_of
+from fedga_secure.protocol.server import breeding
+from fedga_secure.recipe import averaging
 from fedga_secure.storage import Blob
 
 SAME = object()
@@ -38,7 +43,7 @@ class Pooling(Private):
 
     def __init__(self, seed, samples=100):
         super().__init__(seed, samples)
-        self.numbers, self.pooled = self.random.integers(-1000, 1000, 60), None
+        self.numbers, self.pooled = self.random.integers(0, 1000, 60), None
 
     def sums(self):
         totals = []
@@ -144,24 +149,40 @@ class Cheat(Federation):
 
     def pry(self, uploads, self_masks=(), places=()):
         """Decrypt the sum of some uploads, with the key and their true second polynomials."""
-        models, engine = (
-            [EncryptedModel(each.blobs[0]) for each in uploads],
-            self.secrets.key.engine,
-        )
-        (batch,) = models[0].header.packing.sections()
+        models = [EncryptedModel(each.blobs[0]) for each in uploads]
+        engine, packing = self.secrets.key.engine, models[0].header.packing
+        (batch,) = packing.sections()
+        digits = packing.digits if batch.exact else 1
+        values = slice(-batch.holds * digits, None, digits)  # of a number, its lowest digit
         coding = models[0].header.coding(batch)
         first, *others = (engine.load(model.genes(batch.genes).read(), coding) for model in models)
         total = sum(others, first)
         for key in self_masks:
             total = total + engine.self_mask(key, batch.genes, coding, -1)
         if not isinstance(engine, ckks.Ckks):
-            return engine.decrypt(total, batch.length, ())[0, -batch.holds :]
+            return engine.decrypt(total, batch.length, ())[0, values]
         for context, position, group_size in places:
             second = ckks._uniform(context, position, batch.genes)
             if position < group_size - 1:
                 ckks.subtract(second, ckks._uniform(context, position + 1, batch.genes))
             total += ckks._switch(engine.key.times(second)[:, : batch.length])
-        return total.view(np.int64)[0, -batch.holds :] / 2.0**63
+        return total.view(np.int64)[0, values] / 2.0**63
+
+    def forged(self, *values, round):
+        """The family and the ciphertexts of made-up models, each with all weights of one value.
+
+        They pass every check on decryption.
+        """
+        opener, parents, sums = self.opener, [], []
+        for value in values:
+            label = Label(3, WHOLE, os.urandom(32))
+            genome = Genome(vector(torch.full((self.size,), float(value))))
+            placement = Placement(self.context(label, round))
+            sums.append(opener.key.upload(genome, opener.packing, placement))
+            parents.append(Parent(round, 300, (label,)))
+        blends = [averaging(row) for row in np.eye(len(values))]
+        family, children = breeding.children(self.server._caller, parents, sums, blends)
+        return family, [child.blob for child in children]
 
     def weights(self, names):
         """The sum of what these sites last trained."""

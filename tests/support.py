@@ -93,14 +93,17 @@ class Federation:
         self.server = Server(self.coordinator, self.agreement)
         self.records, self.heard, self._steps = [], [], self.server.steps()
         self.errors = {}  # why each site last declined
-        self.misses = lambda name, request: False  # whether a site stays silent, though connected
+        # Given a site's name and its request: whether the request is lost, or else the reply.
+        self.misses = self.is_unheard = lambda name, request: False
 
     def participant(self, name, agreement=None, size=None, journal=None, model=None, **options):
         """A learner's `preparation` and `evaluation`, if it has them, are the site's analyses."""
         build = model or self.models.get(name) or (lambda: vector(torch.zeros(size or self.size)))
         learner = self.learners[name]
         analyses = [getattr(learner, each, None) for each in ("preparation", "evaluation")]
-        cohort = Cohort.of(learner.samples, "columns") if any(analyses) else None
+        cohort = (
+            Cohort.of(learner.samples, getattr(learner, "columns", "")) if any(analyses) else None
+        )
         data = SiteData(learner.samples, learner, *analyses, cohort)
         models = Models(build(), build, durable=Path() if journal else None)
         workspace = Workspace(models, self.vaults[name], **options)
@@ -135,14 +138,17 @@ class Federation:
         layout = self.progress.model.layout
         return Opener(self.progress.run, self.secrets, self.agreement, layout)
 
+    def candidate(self, model, index=0):
+        """One of the server's, decrypted into a model."""
+        blobs = [each.blob for each in self.server.state.models["candidates"]]
+        opened = self.opener.candidates([self.progress.families["candidates"]], blobs)
+        opened[index].load(Genome(model))
+        return model
+
     def candidates(self):
-        """The server's, decrypted."""
-        blobs = [model.blob for model in self.server.state.models["candidates"]]
-        values = []
-        for each in self.opener.candidates([self.progress.families["candidates"]], blobs):
-            each.load(Genome(model := vector(torch.zeros(self.size))))
-            values.append(flat(model))
-        return values
+        """The values of each of the server's."""
+        indices = range(len(self.server.state.models["candidates"]))
+        return [flat(self.candidate(vector(torch.zeros(self.size)), at)) for at in indices]
 
     def released(self, name, outcome=None):
         """The values of the model that a site ends with."""
@@ -163,7 +169,9 @@ class Federation:
         for name, question in inbox.asked.items():
             is_done = name in {*inbox.received, *skip, *offline}
             if not (is_done or self.misses(name, question.envelope)):
-                inbox.receive(name, self.reply(inbox, name))
+                reply = self.reply(inbox, name)
+                if not self.is_unheard(name, question.envelope):
+                    inbox.receive(name, reply)
 
     def until(self, kind=None):
         """Run on, and return the next exchange that asks for `kind`, unanswered.
@@ -171,13 +179,24 @@ class Federation:
         An analysis's requests also go by their phase: "pool" or "evaluation".
         """
         for step in self._steps:
-            if not isinstance(step, Inbox):
-                self.records += [step.record] if step.record else []
-            elif any(is_for(question.envelope, kind) for question in step.asked.values()):
+            asked = step.asked.values() if isinstance(step, Inbox) else ()
+            if any(is_for(question.envelope, kind) for question in asked):
                 return step
-            else:
-                self.fill(step)
+            self._carry_out(step)
         return None
+
+    def play_round(self):
+        """Run on until a round closes, and return its record."""
+        closed = len(self.records)
+        while len(self.records) == closed:
+            self._carry_out(next(self._steps))
+        return self.records[-1]
+
+    def _carry_out(self, step):
+        if isinstance(step, Inbox):
+            self.fill(step)
+        elif step.record:
+            self.records.append(step.record)
 
 
 def is_for(request, kind):

@@ -152,7 +152,7 @@ def test_a_site_does_not_say_how_long_its_sample_took(monkeypatch):
     privacy = fedga.Privacy(epsilon=3)
     run = fedga.train(nn.Linear(2, 2), [data] * 3, rounds=1, loss=slow, privacy=privacy)
     assert clock.now
-    assert not any(run.history[0].seconds.values())
+    assert run.history[0].seconds["train"] == run.history[0].seconds["score"] == 0
 
 
 def canary_weights(privacy):

@@ -1,0 +1,163 @@
+"""No one site chooses the initial model, and models that nobody seeded still work."""
+
+import copy
+from functools import partial
+
+import pytest
+import torch
+from cheating import Cheat, assert_refused
+from support import NAMES, Federation, Seeker, flat
+from torch import nn
+
+from fedga_secure.crypto import release
+from fedga_secure.errors import QuorumError
+from fedga_secure.protocol import messages as m
+
+ADVICE = "Never take a partner's file on trust"
+
+
+def mlp():
+    return nn.Sequential(nn.Linear(20, 40), nn.ReLU(), nn.Linear(40, 3))
+
+
+def built(build, seed):
+    torch.manual_seed(seed)
+    return build()
+
+
+def trained(seed):
+    """From one start, on data of its own."""
+    model = built(mlp, 0)
+    torch.manual_seed(seed)
+    points, optimizer = torch.randn(64, 20), torch.optim.SGD(model.parameters(), 0.5)
+    for _ in range(30):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(points), points[:, :3].argmax(1)).backward()
+        optimizer.step()
+    return model
+
+
+def new_head():
+    head = nn.Linear(3, 2)
+    return nn.Sequential(trained(1), head)
+
+
+ORDINARY = {
+    "tiny": lambda: nn.Linear(2, 1),
+    "mlp": mlp,
+    "cnn": lambda: nn.Sequential(nn.Conv2d(1, 8, 3), nn.BatchNorm2d(8), nn.Conv2d(8, 4, 3)),
+    "embedding": lambda: nn.Embedding(30, 8, padding_idx=0),
+    "lstm": lambda: nn.LSTM(4, 8),
+    "new head": new_head,
+    "bf16": lambda: mlp().bfloat16(),
+}
+
+
+def federation_of(copies, **settings):
+    models = {n: partial(copy.deepcopy, each) for n, each in zip(NAMES, copies, strict=False)}
+    learners = {name: Seeker(rate=0.01) for name in models}
+    return Federation(len(copies), learners, models=models, rounds=1, **settings)
+
+
+def agreed(copies, **settings):
+    """The model that round 1 starts from, which every site must train."""
+    federation = federation_of(copies, **settings)
+    inbox = federation.until("train")
+    model = federation.candidate(copy.deepcopy(copies[0]))
+    federation.fill(inbox)
+    assert not federation.errors
+    return model
+
+
+def assert_stopped(copies):
+    federation = federation_of(copies)
+    with pytest.raises(QuorumError, match="copies of the initial model differ"):
+        federation.until("train")
+    assert any(ADVICE in str(error) for error in federation.errors.values())
+    assert not any(learner.trained for learner in federation.learners.values())
+
+
+@pytest.mark.parametrize("noise", [0, release.sigma(64, rounds=1000)])
+def test_copies_that_agree_within_the_release_noise_are_used(noise):
+    model = trained(1)
+    copies = [copy.deepcopy(model) for _ in range(3)]
+    for parameter in nn.ModuleList(copies).parameters():
+        parameter.data += noise * torch.randn_like(parameter)
+    assert torch.allclose(flat(agreed(copies)), flat(model), atol=1e-5 + 6 * noise)
+
+
+@pytest.mark.parametrize("kind", ORDINARY)
+def test_copies_that_nobody_seeded_are_drawn_again(kind, caplog):
+    copies = [built(ORDINARY[kind], seed) for seed in range(3)]
+    tensors = [each.state_dict().values() for each in (agreed(copies), *copies)]
+    for used, *own in zip(*tensors, strict=True):
+        used, first, second, third = (each.float() for each in (used, *own))
+        if torch.equal(first, second):  # pretrained, or set on purpose
+            assert torch.allclose(used, first, atol=1e-5)
+            continue
+        assert not any(torch.allclose(used, each, atol=1e-4) for each in (first, second, third))
+        assert (used[(first == 0) & (second == 0)].abs() < 1e-5).all()
+        if used.numel() > 50:
+            assert used.std() == pytest.approx(first.std(), rel=0.2)
+    assert "drawn again from the run's seed" in caplog.text
+
+
+def test_the_draw_follows_the_runs_seed_and_not_the_sites_copies():
+    def drawn(first, seed):
+        return agreed([built(mlp, first + at) for at in range(3)], seed=seed)[0].weight.sign()
+
+    assert (drawn(0, seed=1) == drawn(10, seed=1)).all()
+    assert (drawn(0, seed=1) == drawn(0, seed=2)).float().mean() < 0.6
+
+
+def trapped(model):
+    """Each unit fires for few rows, and its gradient then shows them (Boenisch et al., 2023)."""
+    weight = model[0].weight.data
+    weight[weight > 0] *= 0.5
+    model[0].bias.data.fill_(-1.5)
+    return model
+
+
+@pytest.mark.parametrize("seeds", [(0, 0, 0), (0, 1, 2)])
+def test_a_dealers_trap_weights_are_refused(seeds):
+    first, *others = (built(mlp, seed) for seed in seeds)
+    assert_stopped([trapped(first), *others])
+
+
+def test_differing_trained_weights_are_refused():
+    assert_stopped([trained(seed) for seed in range(3)])
+
+
+def test_differing_running_statistics_are_refused():
+    copies = [nn.BatchNorm1d(4) for _ in range(3)]
+    for each in copies:
+        each.running_mean.normal_(std=0.3)
+    assert_stopped(copies)
+
+
+@pytest.mark.parametrize("odd", "ad")
+@pytest.mark.parametrize("seeds", [(0, 0, 0, 0), (0, 1, 2, 3)])
+def test_one_odd_site_among_four_does_not_stop_the_others(odd, seeds):
+    copies = [built(mlp, seed) for seed in seeds]
+    trapped(copies[NAMES.index(odd)])
+    federation = federation_of(copies)
+    federation.until()
+    (record,) = federation.records
+    assert {*record.groups[0]} == {*"abcd"} - {odd}
+    assert record.left_out == {odd: m.PROBLEMS["initial"]}
+    assert ADVICE in str(federation.errors[odd])
+
+
+def test_a_server_cannot_swap_the_model_after_the_comparison():
+    cheat = Cheat(3)
+    cheat.until("train")
+    family, blobs = cheat.forged(0.5, round=0)
+    assert_refused(cheat.ask("a", m.Train(family=family, margin=0), blobs), ADVICE)
+
+
+def test_nor_pass_off_a_chosen_model_as_one_that_a_round_bred():
+    cheat = Cheat(3)
+    cheat.until("train")
+    family, blobs = cheat.forged(0.5, round=1)
+    assert cheat.ask("a", m.Train(family=family, margin=0), blobs, round=1).error
+    assert not cheat.learners["a"].trained
