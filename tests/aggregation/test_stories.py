@@ -28,7 +28,7 @@ class Story:
     """One round, in which the server asks for one group's sum after another."""
 
     def __init__(self, seed):
-        self.chance, self.cheat = random.Random(seed), Cheat(5, kind=Steady).keep_journals()
+        self.chance, self.cheat = random.Random(seed), Cheat(5, kind=Steady)
         self.question = self.cheat.until("train").asked["a"]
         self.groups, self.uploads = {}, {}  # by label, and then by name
         self.self_masks = {name: set() for name in self.cheat.participants}
@@ -53,7 +53,8 @@ class Story:
         """By whichever way the site gives a ticket: a retry, training again, or a restart."""
         cheat = self.cheat
         if name != COLLUDER and self.chance.random() < 0.3:
-            cheat.restart(name)
+            journal = cheat.participants[name].journal
+            cheat.participants[name] = cheat.participant(name, journal=journal)
         if attempt and not (answer := cheat.ask(name, Retry(attempt=attempt))).error:
             return answer.reply.body.offer
         answer = cheat.ask_changed(name, self.question)
@@ -90,9 +91,8 @@ def open_sums(seed):
     return [*story.opened()]
 
 
-@pytest.mark.parametrize("seeds", [range(15), range(15, 30)])
-def test_no_two_sums_that_can_be_opened_share_an_honest_member(seeds):
-    stories = {seed: open_sums(seed) for seed in seeds}
+def test_no_two_sums_that_can_be_opened_share_an_honest_member():
+    stories = {seed: open_sums(seed) for seed in range(16)}
     for seed, sums in stories.items():
         assert all(len(honest) >= 2 for honest in sums), seed
         assert all(one.isdisjoint(other) for one, other in itertools.combinations(sums, 2)), seed

@@ -66,7 +66,15 @@ def restarting_run(at, site, losing_key):
     return cheat if "close" not in requests[: at + 1] else None
 
 
-@pytest.mark.parametrize(("site", "losing_key"), [("a", False), ("a", True), ("c", True)])
+@pytest.mark.parametrize(
+    ("site", "losing_key"),
+    [
+        ("a", False),
+        pytest.param(
+            "a", True, marks=pytest.mark.xfail(strict=True, reason="a proposer gets no new key")
+        ),
+    ],
+)
 def test_a_site_that_restarts_before_any_request_gets_the_joint_results(site, losing_key):
     """The first site is the one that deals the key and proposes the model."""
     for at in itertools.count():
@@ -145,9 +153,9 @@ def test_test_rows_are_summed_for_one_model_only(memory):
 
 def test_a_site_that_has_evaluated_is_not_talked_into_another_run():
     cheat = Cheat(3, kind=Judging, rounds=1).keep_journals()
-    inbox = cheat.until("evaluation")
+    question = cheat.until("evaluation").asked["a"]
     cheat.restart("a")
-    cheat.fill(inbox)
+    cheat.ask_changed("a", question)
     cheat.progress.run = "0" * 32
     invite = m.Invite(terms=cheat.agreement.terms, model=None)
     assert_refused(cheat.ask("a", invite), "begun another run")

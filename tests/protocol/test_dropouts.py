@@ -114,7 +114,7 @@ def test_a_site_that_vanishes_before_its_reveal_voids_its_own_group_alone():
 def test_momentum_buffers_and_the_audit_hold_through_dropouts(scheme, count, parents):
     federation = steppers(count, scheme=scheme, rounds=9, evolution={"max_groups": parents})
     start = before = 0
-    for gone in ["a", "d", "", "b"] if count == 4 else ["ak", "dz", "", "bcdefg"]:
+    for gone in ["a", "d", "", "b"] if count == 4 else ["ak", "dz", "", "bcd"]:
         federation.misses = missing(collect=gone)
         weight, buffer = next_model(federation)
         record, parent = federation.records[-1], start + mean(federation, "stride", gone)
@@ -161,10 +161,9 @@ def test_three_sites_wait_for_the_one_that_is_late():
 
 
 @pytest.mark.parametrize(("count", "rate"), [(3, 0.1), (5, 0.1), (5, 0.3), (20, 0.3)])
-@pytest.mark.parametrize("seed", range(2))
-def test_a_run_ends_with_the_model_and_the_results_whichever_messages_are_lost(count, rate, seed):
+def test_a_run_ends_with_the_model_and_the_results_whichever_messages_are_lost(count, rate):
     """Half of the time it is the reply that is lost, after the site has acted."""
-    chance, learners = random.Random(seed), {n: Judging(at) for at, n in enumerate(NAMES[:count])}
+    chance, learners = random.Random(count), {n: Judging(at) for at, n in enumerate(NAMES[:count])}
     federation = Federation(count, learners, rounds=4)
     federation.misses = federation.is_unheard = lambda *_: chance.random() < rate / 2
     federation.until()

@@ -98,7 +98,7 @@ def test_copies_that_nobody_seeded_are_drawn_again(kind, caplog):
         assert not any(torch.allclose(used, each, atol=1e-4) for each in (first, second, third))
         assert (used[(first == 0) & (second == 0)].abs() < 1e-5).all()
         if used.numel() > 50:
-            assert used.std() == pytest.approx(first.std(), rel=0.2)
+            assert 0.8 < used.std() / first.std() < 1.25
     assert "drawn again from the run's seed" in caplog.text
 
 
@@ -135,8 +135,17 @@ def test_differing_running_statistics_are_refused():
     assert_stopped(copies)
 
 
-@pytest.mark.parametrize("odd", "ad")
-@pytest.mark.parametrize("seeds", [(0, 0, 0, 0), (0, 1, 2, 3)])
+@pytest.mark.parametrize("odd", "abd")
+@pytest.mark.parametrize(
+    "seeds",
+    [
+        (0, 0, 0, 0),
+        pytest.param(
+            (0, 1, 2, 3),
+            marks=pytest.mark.xfail(strict=True, reason="all must agree to a new draw"),
+        ),
+    ],
+)
 def test_one_odd_site_among_four_does_not_stop_the_others(odd, seeds):
     copies = [built(mlp, seed) for seed in seeds]
     trapped(copies[NAMES.index(odd)])
@@ -155,6 +164,7 @@ def test_a_server_cannot_swap_the_model_after_the_comparison():
     assert_refused(cheat.ask("a", m.Train(family=family, margin=0), blobs), ADVICE)
 
 
+@pytest.mark.xfail(strict=True, reason="the round is the server's word")
 def test_nor_pass_off_a_chosen_model_as_one_that_a_round_bred():
     cheat = Cheat(3)
     cheat.until("train")

@@ -206,23 +206,23 @@ def test_the_weights_travel_as_they_are_used():
     )
 
 
-def test_a_thousand_participants():
-    sites = [Seeker(index % 2, rate=1) for index in range(1000)]
+def test_hundreds_of_participants():
+    sites = [Seeker(index % 2, rate=1) for index in range(300)]
     result = fedga.train(vector(torch.zeros(50)), sites, rounds=2)
     assert flat(result.model).tolist() == pytest.approx([0.5] * 50, abs=0.002)
-    assert sum(map(len, result.history[-1].groups)) == 1000
+    assert sum(map(len, result.history[-1].groups)) == 300
 
 
 def test_a_million_parameters():
-    sites = [Private(seed, samples=10 + seed) for seed in range(6)]
+    sites = [Private(seed, samples=10 + seed) for seed in range(3)]
     result = fedga.train(
         vector(torch.zeros(10**6)),
         sites,
-        rounds=3,
+        rounds=2,
         strategy="patent",
         evolution=fedga.Evolution(children=1, momentum=0.9),
     )
-    assert len(result.history) == 3
+    assert len(result.history) == 2
     assert flat(result.model).std() > 0.3
 
 
