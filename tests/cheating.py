@@ -14,7 +14,7 @@ from fedga_secure.crypto.engine import Placement
 from fedga_secure.crypto.wire import EncryptedModel
 from fedga_secure.genome.model import Genome
 from fedga_secure.protocol.envelope import Envelope, verify
-from fedga_secure.protocol.pedigree import Parent, source_of
+from fedga_secure.protocol.pedigree import UNCHANGED, Parent, source_of
 from fedga_secure.protocol.server import breeding
 from fedga_secure.recipe import averaging
 from fedga_secure.storage import Blob
@@ -175,12 +175,12 @@ class Cheat(Federation):
         """
         opener, parents, sums = self.opener, [], []
         for value in values:
-            label = Label(3, WHOLE, os.urandom(32))
+            label = Label(3 if round else 1, WHOLE, os.urandom(32))
             genome = Genome(vector(torch.full((self.size,), float(value))))
             placement = Placement(self.context(label, round))
             sums.append(opener.key.upload(genome, opener.packing, placement))
-            parents.append(Parent(round, 300, (label,)))
-        blends = [averaging(row) for row in np.eye(len(values))]
+            parents.append(Parent(round, 300 if round else 0, (label,)))
+        blends = [averaging(row) for row in np.eye(len(values))] if round else [UNCHANGED]
         family, children = breeding.children(self.server._caller, parents, sums, blends)
         return family, [child.blob for child in children]
 

@@ -4,7 +4,6 @@ import itertools
 import random
 
 import numpy as np
-import pytest
 from cheating import Cheat, Private, Tickets, likeness
 
 from fedga_secure.aggregation.messages import MAX_ATTEMPTS, Retry, Reveal

@@ -1,11 +1,13 @@
 """Which studies a site may join, given its earlier ones."""
 
+from pathlib import Path
+
 import pytest
 from cheating import Cheat, Judging, assert_refused
 
 from fedga_secure.errors import QuorumError
 from fedga_secure.parties.cohort import Cohort
-from fedga_secure.parties.journal import Study
+from fedga_secure.parties.journal import Journal, Study
 from fedga_secure.parties.studies import objection
 from fedga_secure.protocol.server.state import Progress, State
 from fedga_secure.settings.run import Settings
@@ -115,3 +117,13 @@ def test_a_sites_people_cannot_change_within_a_run():
     cheat.learners["a"].columns = "other columns"
     cheat.restart("a")
     assert_refused(cheat.ask_changed("a", question), "data has changed")
+
+
+def test_of_two_studies_agreed_to_at_once_only_the_first_to_sum_goes_on():
+    studies = [sites(4), sites(3)]
+    for each in studies:
+        each.participants["a"] = each.participant("a", journal=Journal(Path("a"), is_shared=True))
+    reveals = [(each, each.until("reveal").asked["a"]) for each in studies]
+    first, second = (each.ask_changed("a", question) for each, question in reveals)
+    assert not first.error
+    assert_refused(second, "differ only by d")

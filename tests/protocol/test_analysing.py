@@ -217,6 +217,19 @@ def test_a_site_that_was_dealt_other_statistics_shares_no_model_with_the_others(
     assert_refused(cheat.ask("b", m.Train(family=family, margin=0), blobs), "failed its check")
 
 
+def test_a_stage_is_not_summed_again_after_other_sums():
+    """A server with the key could otherwise choose the earlier sums, and so ask new questions."""
+    cheat = Cheat(3, kind=Pooling)
+    cheat.fill(inbox := second_stage(cheat, "pool"))
+    question = inbox.asked["a"]
+    cheat.fill(cheat.until("reveal"))
+    run, false = cheat.progress.run, replace(cheat.secrets, pooled=((0,) * 60,))
+    cheat.vaults["a"].forget(run)
+    cheat.vaults["a"].put(run, false)
+    tickets = cheat.tickets(cheat.changed(question), "abc")
+    assert_refused(cheat.ask("a", tickets.group("abc")), "after other sums than these")
+
+
 class Paying(Pooling):
     """Its numbers cost a charge, and get new noise, each time that they are worked out."""
 

@@ -114,7 +114,7 @@ def test_a_site_that_vanishes_before_its_reveal_voids_its_own_group_alone():
 def test_momentum_buffers_and_the_audit_hold_through_dropouts(scheme, count, parents):
     federation = steppers(count, scheme=scheme, rounds=9, evolution={"max_groups": parents})
     start = before = 0
-    for gone in ["a", "d", "", "b"] if count == 4 else ["ak", "dz", "", "bcd"]:
+    for gone in ["a", "d", "", "b"] if count == 4 else ["ak", "dz", "", "bmx"]:
         federation.misses = missing(collect=gone)
         weight, buffer = next_model(federation)
         record, parent = federation.records[-1], start + mean(federation, "stride", gone)

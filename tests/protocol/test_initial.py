@@ -136,16 +136,7 @@ def test_differing_running_statistics_are_refused():
 
 
 @pytest.mark.parametrize("odd", "abd")
-@pytest.mark.parametrize(
-    "seeds",
-    [
-        (0, 0, 0, 0),
-        pytest.param(
-            (0, 1, 2, 3),
-            marks=pytest.mark.xfail(strict=True, reason="all must agree to a new draw"),
-        ),
-    ],
-)
+@pytest.mark.parametrize("seeds", [(0, 0, 0, 0), (0, 1, 2, 3)])
 def test_one_odd_site_among_four_does_not_stop_the_others(odd, seeds):
     copies = [built(mlp, seed) for seed in seeds]
     trapped(copies[NAMES.index(odd)])
@@ -164,10 +155,49 @@ def test_a_server_cannot_swap_the_model_after_the_comparison():
     assert_refused(cheat.ask("a", m.Train(family=family, margin=0), blobs), ADVICE)
 
 
-@pytest.mark.xfail(strict=True, reason="the round is the server's word")
-def test_nor_pass_off_a_chosen_model_as_one_that_a_round_bred():
+def test_nor_pass_off_a_chosen_model_as_one_that_round_1_bred():
     cheat = Cheat(3)
     cheat.until("train")
     family, blobs = cheat.forged(0.5, round=1)
-    assert cheat.ask("a", m.Train(family=family, margin=0), blobs, round=1).error
-    assert not cheat.learners["a"].trained
+    assert_refused(cheat.ask("a", m.Train(family=family, margin=0), blobs), "still to come")
+
+
+def test_a_site_compares_only_plain_proposals_and_only_a_few():
+    """Each answer says whether a decryption is near a known value, which tells about the key."""
+    cheat = Cheat(3).keep_journals()
+    cheat.until("compare")
+
+    def compared(round):
+        family, blobs = cheat.forged(0, round=round)
+        return cheat.ask("a", m.Compare(family=family), blobs)
+
+    assert_refused(compared(round=1), "one site's proposal, unchanged")
+    assert not any(compared(round=0).error for _ in range(12))
+    cheat.restart("a")
+    assert_refused(compared(round=0), "far more initial models")
+
+
+def test_a_site_that_has_trained_neither_proposes_nor_compares():
+    cheat = Cheat(3)
+    cheat.play_round()
+    family, blobs = cheat.forged(0, round=0)
+    assert_refused(cheat.ask("a", m.Propose()), "has its initial model")
+    assert_refused(cheat.ask("a", m.Compare(family=family), blobs), "has its initial model")
+
+
+def test_a_new_draw_rests_on_a_groups_worth_of_signed_statements():
+    """Or else one site could choose the spread."""
+    cheat = Cheat(3, models={name: partial(built, mlp, at) for at, name in enumerate("abc")})
+    cheat.until("train")
+    statements = cheat.progress.families["candidates"].statements
+
+    def accepts(statements):
+        family = cheat.progress.families["candidates"].model_copy(update={"statements": statements})
+        blobs = [cheat.server.state.models["candidates"][0].blob]
+        return cheat.ask("a", m.Compare(family=family), blobs)
+
+    assert not accepts(statements).reply.body.differing
+    assert accepts({name: statements[name] for name in "ab"}).reply.body.differing
+    assert_refused(accepts(statements | {"c": statements["b"]}), "forged")
+    hello = cheat.ask("c", m.Invite(terms=cheat.agreement.terms, model=None)).packet.head
+    assert_refused(accepts(statements | {"c": hello}), "has not said how")

@@ -74,7 +74,7 @@ def test_a_mutation_must_be_the_announced_one(scheme):
 def test_a_false_description_of_a_sum_is_caught(scheme):
     cheat, _ = second_round(scheme=scheme)
     first, second = cheat.progress.ancestors
-    assert_caught(bred(cheat, blend(400, 400), described=[first._replace(round=2), second]))
+    assert_caught(bred(cheat, blend(400, 400), described=[first._replace(round=0), second]))
 
 
 @SCHEMES
@@ -234,3 +234,10 @@ def test_two_hundred_rounds_and_then_an_old_best_model():
     result = fedga.train(vector(torch.zeros(5000)), [Passing()] * 3, rounds=200, strategy="fedavg")
     assert (len(result.history), result.summary.final_round) == (200, 10)
     assert (flat(result.model) - 1).abs().max() < 1e-4
+
+
+def test_a_request_that_is_about_one_model_carries_one():
+    cheat = Cheat(3)
+    cheat.until("train")
+    family, blobs = cheat.forged(0.1, 0.2, round=1)
+    assert_refused(cheat.ask("a", m.Compare(family=family), blobs), "must carry one model")

@@ -35,9 +35,8 @@ def test_the_server_cannot_make_room_by_claiming_a_large_bound():
     assert_refused(offered(after_two_rounds(bound=1e6), 5.0), FAR)
 
 
-@pytest.mark.xfail(strict=True, reason="the round is the server's word")
-def test_nor_by_claiming_that_many_rounds_have_passed():
-    assert_refused(offered(after_two_rounds(), 1.0, bred_in=1000), "")
+def test_nor_by_dating_a_candidate_later_than_the_request():
+    assert_refused(offered(after_two_rounds(), 1.0, bred_in=1000), "still to come")
 
 
 def test_a_far_sibling_is_refused_although_it_scores_best():
