@@ -26,7 +26,8 @@ def test_a_run_has_one_key():
 def test_a_mailbox_takes_one_delivery():
     cheat = Cheat(3)
     cheat.until("train")
-    assert not cheat.ask("a", given := grant(cheat, "a", dealer="b")).error
+    given = grant(cheat, "a", dealer="b")
+    assert not cheat.ask("a", given).error
     cheat.ask("a", m.Close(is_final=False))
     assert_refused(cheat.ask("a", given), "has not asked for a run key")
 
