@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 import torch
+from safetensors.torch import load_file
 from support import SGD, Seeker, blobs, ok
 
 import fedga_secure as fedga
@@ -25,10 +26,20 @@ from fedga_secure.runtime.site import Site
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
-    ["fedga_secure.cli", "fedga_secure.network.join", "fedga_secure.network.serve", "torch._dynamo"]
+    [
+        *("fedga_secure.cli", "fedga_secure.network.join", "fedga_secure.network.serve"),
+        *("torch._dynamo", "opacus", "fedga_secure.data.private_site"),
+        *("fedga_secure.crypto.ckks", "httpcore", "uvicorn.protocols.http.auto", "pytest"),
+    ]
 )
 FACTORIES = 'model.factory = "federation:model"\ndata.factory = "federation:data"'
 OFFLINE_AFTER = 4
+TABLES = Path(__file__).parent / "network/samples/stopped"  # a.csv, b.csv and c.csv
+TABLE = """data.target = "ill"
+[columns]
+classes = ["no", "yes"]
+numbers = ["age", "dose"]
+categories.ward = ["east", "west"]"""
 
 
 def model():
@@ -115,10 +126,30 @@ def history(folder="hub"):
     return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
 
+def read(folder, name="summary"):
+    return json.loads(Path(folder, f"{name}.json").read_text())
+
+
+def table_of(site):
+    return TABLES / f"{'abc'['abcdef'.index(site) % 3]}.csv"
+
+
+def assert_same_model(*folders):
+    first, *others = (load_file(f"{folder}/model.safetensors") for folder in folders)
+    for other in others:
+        torch.testing.assert_close(first, other, atol=2e-5, rtol=0)
+
+
+def assert_joint_results(*folders):
+    assert_same_model(*folders)
+    first, *others = (read(folder)["metrics"] for folder in folders)
+    assert first and all(other == first for other in others), logs()
+
+
 class Gate:
     """Holds a party once: a site before it sends its reply, the server before it reads the replies.
 
-    `where` is PARTY.KIND, or PARTY.KIND.ROUND.
+    `where` is PARTY.KIND, PARTY.KIND.ROUND, or PARTY.KIND.PHASE for the sums of an analysis.
     """
 
     def __init__(self, where):
@@ -127,6 +158,10 @@ class Gate:
     def close(self):
         self._closed.touch()
         return self
+
+    @property
+    def is_reached(self):
+        return self._reached.exists()
 
     def wait(self):
         wait_for(self._reached.exists)
@@ -143,9 +178,17 @@ class Gate:
 def _with_gates(name):
     answer, exchange = Site.answer, transport.FlowerTransport.exchange
 
+    phase = None
+
     def pass_gates(request):
-        Gate(f"{name}.{request.body.kind}").go_through()
-        Gate(f"{name}.{request.body.kind}.{request.round}").go_through()
+        nonlocal phase
+        kind = request.body.kind
+        if kind not in ("collect", "reveal"):
+            phase = getattr(request.body, "phase", None)
+        Gate(f"{name}.{kind}").go_through()
+        Gate(f"{name}.{kind}.{phase or request.round}").go_through()
+        if not phase and (slow := Path(f"{name}.{kind}.slow")).exists():
+            time.sleep(float(slow.read_text()))
 
     def answer_at_gate(self, packet):
         reply = answer(self, packet)
@@ -165,6 +208,7 @@ def _party(name, environment, function, arguments):
         os.dup2(file.fileno(), 1), os.dup2(file.fileno(), 2)
     headers.HEARTBEAT, presence.REPLACEABLE_AFTER, presence.OFFLINE_AFTER = 0.2, 1.5, OFFLINE_AFTER
     client._PAUSE, client._BRIEFLY, transport._RECONNECTING, transport._RESTARTING = 0.1, 0.5, 4, 8
+    client._BRIEFLY = float(os.environ.get("BRIEFLY", client._BRIEFLY))
     _with_gates(name)
     function(*arguments)
 
@@ -209,6 +253,12 @@ class Deployment:
     def start_all(self):
         for name in ("hub", *self.sites):
             self.start(name)
+
+    def start_on_tables(self, folder, *options, sites=None):
+        """The server and the sites, each with an output folder inside `folder`."""
+        for name in sites or ("hub", *self.sites):
+            own = [] if name == "hub" else ["--data", table_of(name), *options]
+            self.start(name, *own, out=f"{folder}/{name}")
 
     def rejoin(self, name, *options, **environment):
         """Returns once the server knows of the new process."""

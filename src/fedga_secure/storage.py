@@ -6,6 +6,7 @@ import hashlib
 import io
 import os
 import secrets
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -28,9 +29,11 @@ class Blob:
         self.size = size
 
     def part(self, start: int, stop: int) -> Blob:
+        """Return the bytes from `start` to `stop` as a blob, without reading them."""
         return Blob(self.source, self.start + start, min(stop, self.size) - start)
 
     def read(self) -> Buffer:
+        """Return all the bytes."""
         if not isinstance(self.source, Path):
             return memoryview(self.source)[self.start : self.start + self.size]
         with self.source.open("rb") as file:
@@ -38,6 +41,7 @@ class Blob:
             return memoryview(file.read(self.size))
 
     def chunks(self) -> Iterator[Buffer]:
+        """Yield the bytes, a few megabytes at a time."""
         return (self.part(at, at + CHUNK).read() for at in range(0, self.size, CHUNK))
 
     def __bytes__(self) -> bytes:
@@ -47,6 +51,7 @@ class Blob:
 
     @cached_property
     def digest(self) -> str:
+        """The SHA-256 of the bytes, in hex."""
         digest = hashlib.sha256()
         for chunk in self.chunks():
             digest.update(chunk)
@@ -67,6 +72,7 @@ class BlobWriter:
         self._digest = hashlib.sha256()
 
     def write(self, data: Buffer) -> None:
+        """Append bytes."""
         if isinstance(self._target, Path):
             self._digest.update(data)  # cheaper than reading the file again
             with writing(self._target), self._target.open("ab") as file:
@@ -75,6 +81,7 @@ class BlobWriter:
             self._target.write(data)
 
     def finish(self) -> Blob:
+        """Return all that was written."""
         if not isinstance(self._target, Path):
             return Blob(self._target.getvalue())
         blob = Blob(self._target)
@@ -90,6 +97,7 @@ def sweep(folder: Path, keep: Iterable[Blob] = ()) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turn the system's errors into a StorageError that says what could not be written."""
     try:
         yield
     except OSError as error:
@@ -127,6 +135,7 @@ def atomic(path: Path, *, mode: int = 0o666, replace: bool = True) -> Iterator[P
 
 
 def write_file(path: Path, data: bytes | str, *, mode: int = 0o666, replace: bool = True) -> None:
+    """Write a file whole or not at all. Unless `replace` is set, an existing one is an error."""
     with atomic(path, mode=mode, replace=replace) as draft:
         draft.write_bytes(data.encode() if isinstance(data, str) else data)
 
@@ -138,6 +147,19 @@ def reading(path: Path, what: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise FormatError(f"cannot read {what} {path}: {error.strerror}") from error
+
+
+def exists(path: Path) -> bool:
+    """Tell whether a file is there. Raises FormatError if its folder may not be looked into."""
+    with reading(path.parent, "the folder"):
+        return path.exists()
+
+
+def check_writable(folder: Path) -> None:
+    """Raise StorageError now if files could not be made in a folder later. Leaves no trace."""
+    with writing(folder):
+        nearest = next(path for path in (folder, *folder.parents) if path.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
 
 
 def read_file(path: Path, what: str, limit: int = 16 << 20) -> bytes:

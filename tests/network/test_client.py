@@ -1,6 +1,7 @@
 """The server's port and a site's client, over TLS on loopback, with the parties as threads."""
 
 import datetime
+import ipaddress
 import os
 import socket
 import ssl
@@ -12,6 +13,9 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 from flwr.app.message.arraychunk import ArrayChunk
 from starlette.responses import Response
 from support import Federation
@@ -65,7 +69,7 @@ class Site:
 
 
 class Hub:
-    def __init__(self, stack, days=1):
+    def __init__(self, stack, days=1, own=None):
         self.federation = Federation(3, scheme="plain")
         self.link = Link(self.federation.agreement.roster, Path())
         self.port, self.threads = Port(self.link), stack.enter_context(ThreadPoolExecutor(9))
@@ -75,7 +79,7 @@ class Hub:
         self.certificate, key = Path(f"{days}.crt"), Path(f"{days}.key")
         expires = datetime.datetime.now(datetime.UTC) + datetime.timedelta(days)
         tls.make_certificate(["127.0.0.1"], expires, self.certificate, key, token)
-        context = tls.server_context(self.certificate, key, token)
+        context = tls.server_context(*own or (self.certificate, key), token)
         stack.enter_context(listening(self.port, endpoint, context))
 
     def connector(self, name="a"):
@@ -172,6 +176,56 @@ def test_a_bad_certificate_a_closed_port_and_a_proxy_are_named(hub, monkeypatch)
         with pytest.raises(NetworkError, match=f"the proxy {nowhere}, from HTTPS_PROXY") as raised:
             log_in(hub.connector())
     assert "hunter2" not in str(raised.value)
+
+
+def as_in_python_3_13(connector):
+    connector._tls.verify_flags |= ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
+    return connector
+
+
+def issued_by_an_authority(has_key_usage):
+    """Writes authority.crt, and returns the server's certificate and key."""
+    authority, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+    now, pem = datetime.datetime.now(datetime.UTC), serialization.Encoding.PEM
+
+    def issue(path, public, *extensions):
+        issuer, subject = (
+            x509.Name.from_rfc4514_string(f"CN={n}") for n in ("authority.crt", path)
+        )
+        day = datetime.timedelta(1)
+        builder = x509.CertificateBuilder(issuer, subject, public, 1, now - day, now + day)
+        for each in (*extensions, x509.SubjectKeyIdentifier.from_public_key(public)):
+            builder = builder.add_extension(each, isinstance(each, x509.BasicConstraints))
+        Path(path).write_bytes(builder.sign(authority, hashes.SHA256()).public_bytes(pem))
+
+    usage = [x509.KeyUsage(*[False] * 5, True, True, False, False)] if has_key_usage else []
+    issue("authority.crt", authority.public_key(), x509.BasicConstraints(True, None), *usage)
+    issue(
+        "own.crt",
+        key.public_key(),
+        x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]),
+        x509.AuthorityKeyIdentifier.from_issuer_public_key(authority.public_key()),
+    )
+    plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    Path("own.key").write_bytes(key.private_bytes(pem, *plain))
+    return Path("own.crt"), Path("own.key")
+
+
+def test_our_own_certificate_passes_the_strict_checks_of_python_3_13(hub):
+    log_in(as_in_python_3_13(hub.connector()))
+    assert hub.link.sites["a"].logins == 1
+
+
+def test_an_authority_without_key_usage_is_refused_there_with_a_cure_that_works():
+    def log_in_under(has_key_usage):
+        with ExitStack() as stack:
+            hub = Hub(stack, 2 + has_key_usage, issued_by_an_authority(has_key_usage))
+            hub.certificate = Path("authority.crt")
+            log_in(as_in_python_3_13(hub.connector()))
+
+    with pytest.raises(NetworkError, match=r"key usage.*'keyUsage = critical, keyCertSign'"):
+        log_in_under(has_key_usage=False)
+    log_in_under(has_key_usage=True)
 
 
 @pytest.mark.parametrize(

@@ -8,15 +8,16 @@ import time
 from pathlib import Path
 
 import pytest
-import torch
-from federation import OFFLINE_AFTER, Gate, history, log, serve_a_wrong_model_in_round_3, wait_for
+from federation import (
+    OFFLINE_AFTER,
+    Gate,
+    assert_same_model,
+    history,
+    log,
+    serve_a_wrong_model_in_round_3,
+    wait_for,
+)
 from safetensors.torch import load_file
-
-
-def assert_same_model(*folders):
-    first, *others = (load_file(f"{folder}/model.safetensors") for folder in folders)
-    for other in others:
-        torch.testing.assert_close(first, other, atol=2e-5, rtol=0)
 
 
 def assert_nothing_is_left():

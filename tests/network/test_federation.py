@@ -1,43 +1,34 @@
 """What a federation gives its parties, with real `serve` and `join` processes on loopback."""
 
-import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
-from federation import Gate, alike_everywhere, history, log, serve_from_python, site_from_python
+from federation import (
+    TABLE,
+    TABLES,
+    Gate,
+    alike_everywhere,
+    history,
+    log,
+    read,
+    serve_from_python,
+    site_from_python,
+)
 from safetensors.torch import load_file
 from support import ROOT, cli, ok
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import fedga_secure as fedga
 
-STOPPED = Path(__file__).parent / "samples/stopped"  # by release 0.1, after round 6 of 8
-TABLE = """data.target = "ill"
-[columns]
-classes = ["no", "yes"]
-numbers = ["age", "dose"]
-categories.ward = ["east", "west"]"""
-
-
-def read(folder, name="summary"):
-    return json.loads(Path(folder, f"{name}.json").read_text())
-
 
 def assert_close(folder, other, within):
     models = (load_file(f"{each}/model.safetensors") for each in (folder, other))
     torch.testing.assert_close(*models, atol=within, rtol=0)
-
-
-def run_on_tables(parties, folder, *options):
-    parties.start("hub", out=f"{folder}/hub")
-    for name, file in zip(parties.sites, "abca", strict=False):
-        parties.start(name, "--data", STOPPED / f"{file}.csv", *options, out=f"{folder}/{name}")
 
 
 def test_the_example_federation_ends_with_a_model_at_the_sites_alone():
@@ -52,7 +43,7 @@ def test_the_example_federation_ends_with_a_model_at_the_sites_alone():
 
 
 def test_each_site_has_its_own_results_and_they_are_a_local_runs(parties):
-    files = "".join(f"data.sites.{name} = '{STOPPED / name}.csv'\n" for name in "abc")
+    files = "".join(f"data.sites.{name} = '{TABLES / name}.csv'\n" for name in "abc")
     parties.agree("abc", f'rounds = 3\nscheme = "plain"\n{files}', TABLE).start_all()
     ok("run", parties.config, "--out", "local")
     parties.finish()
@@ -123,48 +114,11 @@ def test_a_site_needs_the_agreed_columns(parties):
     assert "[columns]" in cli("join", parties.config, "--name", "a", "--data", "a.csv").err
 
 
-def test_other_partners_need_start_from_or_pool_again(parties):
-    run_on_tables(parties.agree("abc", "rounds = 2", TABLE), "first"), parties.finish()
-
-    run_on_tables(parties.agree("abcd", "rounds = 1", TABLE), "refused")
-    assert parties.end_of("a") == parties.end_of("hub") == 1
-    assert "--pool-again" in log("a") and "nearly the same statistics" in log("hub")
-    parties.stop()
-
-    run_on_tables(parties, "continued", "--start-from", "first/a"), parties.finish()
-    assert "pool" not in [each["what"] for each in read("continued/a", "record")["uploads"]]
-    assert history("continued/hub")[0]["held_out_loss"] < history("first/hub")[0]["held_out_loss"]
-
-    run_on_tables(parties, "again", "--pool-again"), parties.finish()
-    assert read("again/a", "record")["uploads"][0]["group"] == [*"abcd"]
-
-
 def test_all_sites_start_from_an_earlier_run_or_none(parties):
     parties.agree("abc").start_all(), parties.finish()
     parties.start("hub", out="next"), parties.start("a", "--start-from", "a", out="next/a")
     parties.start("b", out="next/b"), parties.start("c", out="next/c")
     assert parties.end_of("a") == 1 and "all or none must give the same --start-from" in log("a")
-
-
-def test_a_run_of_release_0_1_goes_on_where_its_operators_resume_it(parties):
-    shutil.copytree(STOPPED, ".", dirs_exist_ok=True)
-    text = re.sub(r"127\.0\.0\.1:\d+", parties.address, parties.config.read_text())
-    parties.config.write_text(text)
-
-    def start(*options):
-        parties.start("hub", "--resume")
-        for name in "abc":
-            parties.start(name, "--data", f"{name}.csv", *options)
-
-    start()
-    assert parties.end_of("hub") == 1 and "each site must join with --resume" in log("hub")
-    parties.stop()
-    start("--resume"), parties.finish("hub", *"abc")
-    before, after = (history()[at]["losses"]["a"][0] for at in (0, 6))
-    assert len(history()) == 8 and after < before / 2
-    assert read("a")["metrics"]["accuracy"] > 0.9
-    assert not list(Path("keys").glob("*.runkey"))
-    assert b"BEGIN" not in Path("keys/tls.key").read_bytes()
 
 
 def test_a_sample_is_asked_and_others_stand_in_for_a_site_that_is_gone(parties):
@@ -193,19 +147,6 @@ def test_local_parameters_and_an_extension_outlast_a_killed_site(parties):
             load_file(f"{site}{at}/model.safetensors") for at in ("/after-round-2", "")
         )
         gain = float((after["weight"] - before["weight"])[0, 0])
-        assert gain == pytest.approx(2 * ord(site) / 1000)
+        assert gain == pytest.approx(2 * ord(site) / 1000, abs=2e-5)  # with release noise
         assert (after["bias"] > before["bias"]).all()
     assert not [*Path("keys").glob("*.local"), *Path("keys").glob("*.runkey")]
-
-
-def test_a_privacy_budget_outlasts_a_restart_and_a_new_folder(parties):
-    private = "rounds = 3\nprivacy = {epsilon = 3, ranges = {age = [0, 100], dose = [-4, 4]}}"
-    training = Gate("a.train.2").close()
-    run_on_tables(parties.agree("abc", private, TABLE), "first")
-    training.wait(), parties.kill("a")
-    parties.start("a", "--data", STOPPED / "a.csv", out="elsewhere"), parties.finish()
-    assert 2 < read("elsewhere", "record")["epsilon_spent"]["a"] <= 3
-    assert all(record["mean_fitness"] is None for record in history("first/hub"))
-
-    again = cli("join", parties.config, "--name", "a", "--data", STOPPED / "a.csv", "--wait", 0)
-    assert again.code == 1 and "already spent epsilon" in again.err

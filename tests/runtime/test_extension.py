@@ -44,6 +44,20 @@ def test_it_goes_on_as_one_longer_run_would_under_a_new_key_and_keeps_the_earlie
     assert not [*Path("keys").glob("*.runkey")]
 
 
+def test_inactive_adapters_are_kept_with_the_earlier_results_and_other_runs_are_not():
+    run(1)
+    for name in (
+        "inactive/adapter_config.json",
+        "other/adapter_config.json",
+        "other/model.safetensors",
+    ):
+        Path("run", name).parent.mkdir(exist_ok=True)
+        Path("run", name).write_text(name)
+    run(2)
+    assert files("run/after-round-1/inactive") == files("run/inactive")
+    assert not Path("run/after-round-1/other").exists()
+
+
 def test_a_run_that_stopped_early_goes_on_without_its_target():
     assert run(4, target_fitness=-100).summary.rounds == 1
     assert run(4).summary.rounds == 4
@@ -71,8 +85,8 @@ def test_whoever_was_excluded_stays_excluded():
 @pytest.mark.parametrize(
     ("rounds", "options", "cause"),
     [
-        (2, {}, "resume it with more rounds"),
-        (1, {}, "resume it with more rounds"),
+        (2, {}, "more rounds would extend it"),
+        (1, {}, "more rounds would extend it"),
         (3, {"resume": False}, "resume it with more rounds"),
         (3, {"seed": 1}, "'seed' is 1 here and 0"),
         (3, {"sites": [Seeker(samples=7)] * 3}, "same sites and samples"),

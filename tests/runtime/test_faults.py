@@ -111,6 +111,7 @@ def test_resuming_refuses_other_settings_a_lost_key_and_damage():
     [
         *("checkpoint", "checkpoint/epoch9.pt", "checkpoint/state.json", "checkpoint/token"),
         *("model.safetensors", "preprocessing.json", "history.jsonl", "report.html"),
+        "inactive/adapter_model.safetensors",
     ],
 )
 def test_the_users_own_files_are_left_alone(own, resume):

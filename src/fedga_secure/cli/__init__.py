@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fedga_secure.cli import benchmarking, federation, keys, study, tables, training
+from fedga_secure.cli import benchmarking, federation, keys, streams, study, tables, training
 from fedga_secure.cli.terminal import fail, show_log
 from fedga_secure.errors import FedGAError
 
@@ -31,9 +31,12 @@ app.add_typer(keys.app, name="keys")
 
 
 def main() -> None:
+    """Run the command in `sys.argv`. An error prints its cause, and exits with 1."""
     show_log()
-    try:
-        app(prog_name="fedga")
-    except FedGAError as error:
-        fail(str(error))
-        sys.exit(1)
+    with streams.unchecked_errors():
+        try:
+            with streams.checked_output():
+                app(prog_name="fedga")
+        except FedGAError as error:
+            fail(str(error))
+            sys.exit(1)

@@ -31,7 +31,7 @@ def bench(
     from fedga_secure.bench import display, overhead
     from fedga_secure.bench.figures import Overhead
     from fedga_secure.runtime.folder import RunFolder, fresh_path
-    from fedga_secure.storage import write_file
+    from fedga_secure.storage import check_writable, write_file
 
     default = ["plain", "ckks", "paillier", "flare"]
     if not schemes and not find_spec("phe"):
@@ -42,6 +42,7 @@ def bench(
         overhead.check(scheme)
     out = out or fresh_path("bench-")
     RunFolder(out).check_nothing_is_lost()
+    check_writable(out)
     tensors = _tensors_of(model) if model else overhead.layers(_count(parameters))
     result = Overhead(
         hardware=overhead.hardware(),

@@ -1,4 +1,4 @@
-"""`fedga serve` and `fedga join`."""
+"""`fedga serve`, `fedga join` and `fedga studies`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -30,11 +30,11 @@ def serve(
     """Coordinate a federation. Needs no data, and never holds the run key."""
     from fedga_secure.config.file import load_config
     from fedga_secure.network.serve import serve
-    from fedga_secure.runtime.folder import fresh_path
-    from fedga_secure.runtime.resuming import check_resumable
+    from fedga_secure.runtime.resuming import output_path
 
-    check_resumable(out, resume)
-    settings, out, secret = load_config(config, {}), out or fresh_path("server-"), o.passphrase()
+    out = output_path(out, resume, "server-")
+    settings = load_config(config, {})
+    secret = o.passphrase()
     with resumable(out), terminal.progress(settings.rounds, log_lines=True) as update:
 
         def on_round(record: "RoundRecord") -> None:

@@ -53,7 +53,7 @@ _TOP_LEVEL = ("participants", "per_round", "rounds", "scheme", "strategy", "seed
 
 
 def settings(**given: Any) -> dict[str, Any]:
-    """Options under the dotted names that they have in a config."""
+    """Return options under the dotted names that they have in a config."""
     dotted = {name: name for name in _TOP_LEVEL} | {
         "epsilon": "privacy.epsilon",
         "data": "data.path",
@@ -71,7 +71,7 @@ def spelling(
     header: str | None,
     recode: list[str] | None,
 ) -> dict[str, Any]:
-    """Those options that were given about how a file is written, as settings of [data]."""
+    """Return the options that say how a file is written, as settings of [data]."""
     given = {
         "encoding": encoding,
         "decimal": decimal,
@@ -106,14 +106,15 @@ def showing_columns() -> Iterator[None]:
 
 
 def listed(values: list[str] | None, default: list[str]) -> list[str]:
-    """An option that is repeated, or separated by commas."""
+    """Return the values of an option that is repeated, or separated by commas."""
     return list(dict.fromkeys(",".join(values or default).replace(" ", "").split(",")))
 
 
 def passphrase(
     title: str = "Passphrase", *, new: bool = False, variable: str = "FEDGA_PASSPHRASE"
 ) -> str:
+    """Return the passphrase from the environment, or else ask for it: twice, if it is `new`."""
     given = os.environ.get(variable)
-    if not given and not sys.stdin.isatty():
+    if not given and not (sys.stdin and sys.stdin.isatty()):
         raise KeyFileError(f"a passphrase is needed, and there is no terminal: set {variable}")
     return given or str(prompt(title, hide_input=True, confirmation_prompt=new))

@@ -13,15 +13,6 @@ from fedga_secure.settings.run import Settings
 _MOST_SEEDS = 100
 
 
-def _new_folder(out: Path | None, prefix: str, files: list[str]) -> Path:
-    from fedga_secure.runtime.folder import fresh_path
-
-    out = out or fresh_path(prefix)
-    if taken := [name for name in files if (out / name).exists()]:
-        raise ConfigError(f"{out} holds an earlier {taken[0]}; choose another folder")
-    return out
-
-
 def evaluate(
     run: Annotated[Path, Argument(help="A finished run's folder.")],
     file: Annotated[Path, Argument(help="Labelled rows that the model has not seen.")],
@@ -46,10 +37,11 @@ def evaluate(
     """Judge a run's model on a labelled file."""
     from fedga_secure.report.pages import evaluation_page
     from fedga_secure.report.record import model_hash
+    from fedga_secure.runtime.folder import report_folder
     from fedga_secure.runtime.validation import evaluate
     from fedga_secure.storage import write_file
 
-    out = _new_folder(out, "evaluate-", ["summary.json", "report.html", "checkpoint"])
+    out = report_folder(out, "evaluate-", ["summary.json", "report.html"])
     given = o.spelling(encoding, decimal, date_order, sheet, missing, header, recode)
     given |= {"target": target, "event": event}
     given |= {"site_column": site_column, "group_column": group_column}
@@ -98,6 +90,7 @@ def compare(
     """Run schemes and strategies beside pooled models and each participant alone."""
     from fedga_secure.config.file import load_config
     from fedga_secure.report.pages import comparison_page
+    from fedga_secure.runtime.folder import report_folder
     from fedga_secure.storage import write_file
 
     changes = o.settings(
@@ -117,7 +110,7 @@ def compare(
         **o.spelling(encoding, decimal, date_order, sheet, missing, header, recode),
     )
     settings = load_config(config, changes)
-    out = _new_folder(out, "compare-", ["comparison.json", "report.html", "checkpoint"])
+    out = report_folder(out, "compare-", ["comparison.json", "report.html"])
     chosen = o.listed(schemes, ["ckks", "plain"]), o.listed(strategies, ["genetic", "fedavg"])
     numbers = _seeds(seeds, settings.seed)
     from fedga_secure.runtime.compare import compare

@@ -9,10 +9,11 @@ from typer import Argument, Option
 from fedga_secure.cli import options as o
 from fedga_secure.cli import terminal
 from fedga_secure.errors import ConfigError
+from fedga_secure.storage import exists, write_file
 
 
 def _refuse_existing(path: Path) -> None:
-    if path.exists():
+    if exists(path):
         raise ConfigError(f"{path} exists; choose another file with --out")
 
 
@@ -50,7 +51,6 @@ def init(
     )
     from fedga_secure.config.file import load_config
     from fedga_secure.data.starter import starter_config
-    from fedga_secure.storage import write_file
 
     _refuse_existing(out)
     with o.showing_columns():
@@ -78,7 +78,6 @@ def predict(
     from fedga_secure.config.data import Spelling
     from fedga_secure.data.predict import predict
     from fedga_secure.data.remembered import recall
-    from fedga_secure.storage import write_file
 
     if out:
         _refuse_existing(out)

@@ -23,20 +23,25 @@ def _clean(text: str) -> str:
 
 
 def say(*lines: str) -> None:
+    """Print lines to standard output."""
     for line in lines:
         _out.print(_clean(line), soft_wrap=True)
 
 
 def warn(*lines: str) -> None:
+    """Print warnings to standard error."""
     for line in lines:
         _err.print(_clean(line), style="bold yellow", soft_wrap=True)
 
 
 def fail(message: str) -> None:
+    """Print an error to standard error."""
     _err.print(f"Error: {_clean(message)}", style="red", soft_wrap=True)
 
 
 def show_log() -> None:
+    """Print the library's log: warnings as warnings, and the rest as ordinary output."""
+
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             (warn if record.levelno >= logging.WARNING else say)(self.format(record))
@@ -47,6 +52,7 @@ def show_log() -> None:
 
 
 def table(cells: Sequence[Sequence[str]], heading: str = "") -> None:
+    """Print a table whose first row holds the columns' titles."""
     if heading:
         _out.print(f"\n{_clean(heading)}", style="bold")
     shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
@@ -58,6 +64,7 @@ def table(cells: Sequence[Sequence[str]], heading: str = "") -> None:
 
 
 def facts(pairs: Iterable[tuple[str, str]]) -> None:
+    """Print names and values in two columns."""
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="bold", no_wrap=True)
     grid.add_column(overflow="fold")
@@ -67,7 +74,7 @@ def facts(pairs: Iterable[tuple[str, str]]) -> None:
 
 
 def results(summary: "Tested", *more: tuple[str, str]) -> None:
-    """A command's closing summary."""
+    """Print a command's closing summary, and `more` facts after it."""
     if sites := summary.by_site():
         table(sites)
     facts([*summary.facts(), *more])
@@ -77,7 +84,7 @@ def results(summary: "Tested", *more: tuple[str, str]) -> None:
 def progress(
     rounds: int, *, log_lines: bool = False
 ) -> Iterator[Callable[[int | None, str], None]]:
-    """Yields update(rounds done, status). With `log_lines`, a log file gets each change too."""
+    """Show a bar, and yield update(rounds done, status). `log_lines` also logs each status."""
     status = TextColumn("{task.description}", markup=False)
     columns = (
         TextColumn("Round"),

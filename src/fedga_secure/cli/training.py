@@ -1,6 +1,5 @@
 """`fedga run`, and what other commands that train share with it."""
 
-import os
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from typer import Option
 
 from fedga_secure.cli import options as o
 from fedga_secure.cli import terminal
-from fedga_secure.errors import ConfigError, CorruptionError, FedGAError
+from fedga_secure.errors import FedGAError
 
 if TYPE_CHECKING:
     from fedga_secure.protocol.records import RoundRecord
@@ -19,13 +18,14 @@ if TYPE_CHECKING:
 
 
 def status(record: "RoundRecord") -> str:
+    """Return a round's figures in a few words."""
     figures = {"fitness": record.mean_fitness, "test": record.test_metric}
     known = [f"{name} {value:.3f}" for name, value in figures.items() if value is not None]
     return ", ".join(known) or "done"
 
 
 def spare_threads(job: "Job") -> None:
-    """A small model on rows gains nothing from threads, and on a busy machine they cost much."""
+    """Use one thread for a small model on rows: more gain nothing, and may cost much."""
     import torch
 
     from fedga_secure.runtime.row_job import RowJob
@@ -37,11 +37,12 @@ def spare_threads(job: "Job") -> None:
 @contextmanager
 def resumable(out: Path) -> Iterator[None]:
     """Tell the user how to go on if the run stops early."""
+    from fedga_secure.runtime.resuming import can_go_on
+
     try:
         yield
     except (KeyboardInterrupt, FedGAError) as error:
-        can_go_on = not isinstance(error, ConfigError | CorruptionError)
-        if can_go_on and os.path.exists(out / "checkpoint" / "state.json"):  # noqa: PTH110
+        if can_go_on(out, error):
             terminal.warn(
                 f"To go on, repeat the command with --out {shlex.quote(str(out))} --resume"
             )
@@ -101,7 +102,6 @@ def run(
         group_column=group_column,
         **o.spelling(encoding, decimal, date_order, sheet, missing, header, recode),
     )
-    from fedga_secure.data.remembered import remember
     from fedga_secure.report.tensorboard import tracking
     from fedga_secure.runtime.configured import ConfiguredRun
     from fedga_secure.runtime.resuming import AlreadyFinishedError
@@ -118,13 +118,14 @@ def run(
 
     count, extension = len(local.job.learners), output.beginning.extension
     terminal.say(f"{settings.strategy} under {settings.scheme}, {count} participants")
-    terminal.say(*local.notes, *([extension.note] if extension else []))
+    terminal.say(*local.notes)
+    if extension:
+        terminal.say(extension.note)
     terminal.warn(*local.warnings)
     with (
         resumable(output.folder.path),
         terminal.progress(settings.rounds) as update,
         tracking(tensorboard, lambda record: update(record.round, status(record))) as on_round,
     ):
-        result = local.run(output, on_round)
-    remember(output.folder.path, settings.data)
+        result = configured.run(local, on_round)
     terminal.results(result.summary, ("Model, report", str(output.folder.path)))

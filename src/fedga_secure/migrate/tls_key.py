@@ -10,10 +10,12 @@ from fedga_secure.storage import read_file
 
 
 def is_one(path: Path) -> bool:
+    """Tell whether a file is an encrypted PEM key, as the first release wrote."""
     return read_file(path, "the TLS key").startswith(b"-----BEGIN ENCRYPTED PRIVATE KEY-----")
 
 
 def read(path: Path, passphrase: str) -> PrivateKeyTypes:
+    """Unlock such a key."""
     try:
         return load_pem_private_key(read_file(path, "the TLS key"), passphrase.encode())
     except ValueError:

@@ -13,7 +13,7 @@ from fedga_secure.analyses.sums import Analysis
 from fedga_secure.config.file import Config
 from fedga_secure.crypto.packing import Packing
 from fedga_secure.crypto.wire import Form, model_size
-from fedga_secure.errors import ConfigError, FedGAError, StorageError
+from fedga_secure.errors import ConfigError, FedGAError, NetworkError, StorageError
 from fedga_secure.genome.layout import Layout
 from fedga_secure.genome.model import shared_genome
 from fedga_secure.learning import models
@@ -50,7 +50,8 @@ class _Credentials:
     def __init__(
         self, config: Config, name: str | None, keys: str | Path, passphrase: str | None
     ) -> None:
-        self.keys, self.address = KeyFolder(Path(keys)), arguments.address_in(config)
+        self.keys = KeyFolder(Path(keys))
+        self.address = arguments.address_in(config)
         roster = config.roster.participants.values()
         self.name = name or arguments.own_name(self.keys, config, roster, "a participant")
         self.identity = self.keys.load(self.name, arguments.passphrase_or_variable(passphrase))
@@ -151,14 +152,13 @@ def join(
             output = SiteOutput(folder, name, config, agreement, job, held, journal)
             site = Site(own.identity, agreement, brought, workspace, journal, output, on_round)
 
-            _take_part(
-                Client(own.connector, site, folder.spool, _limit(agreement, layout), wait),
-                site,
-                output,
-            )
+            # A site may have been killed between hearing that the run is closed and tidying up.
+            if not (folder.receipt and journal.of(folder.receipt.run).closed):
+                client = Client(own.connector, site, folder.spool, _limit(agreement, layout), wait)
+                _take_part(client, site, output)
             result = output.result(site.delivered.results if analysis and site.delivered else None)
-            if site.run and site.is_closed:
-                _forget(own, site, beginning, site.run)
+            if folder.receipt and journal.of(folder.receipt.run).closed:
+                _forget(own, site, beginning, folder.receipt.run)
                 folder.close()
             return result
 
@@ -220,7 +220,8 @@ def _beginning(
     resume: bool,
     start_from: str | Path | None,
 ) -> Beginning:
-    extension, stopped = resuming.at_site(folder, config, resume), None
+    extension = resuming.at_site(folder, config, resume)
+    stopped = None
     is_new_extension = extension and not folder.receipt and not own.journal.has_open_run
     if resume and not is_new_extension:
         stopped = stopped_run.find(own.keys, own.name, own.token)
@@ -255,7 +256,8 @@ def _take_part(client: Client, site: Site, output: SiteOutput) -> None:
         if site.fatal:
             raise site.fatal
     except FedGAError as error:
-        if site.delivered and site.delivered.finished:
+        has_only_missed_the_closing = isinstance(error, NetworkError) and output.has_final_model
+        if has_only_missed_the_closing or (site.delivered and site.delivered.finished):
             log.warning("The server left before it closed the run. If it asks, join again.")
             return
         if site.bug:

@@ -21,7 +21,7 @@ from fedga_secure.report.summary import Summary
 from fedga_secure.report.tensorboard import tracking
 from fedga_secure.runtime import advice, resuming
 from fedga_secure.runtime.coordinator import Coordinator, log
-from fedga_secure.runtime.folder import RunFolder, fresh_path
+from fedga_secure.runtime.folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -78,10 +78,9 @@ def serve(
         >>> fedga.serve("federation.toml", rounds=10, out="runs/hub")
     """
     config = arguments.agreed_config(config, settings)
-    resuming.check_resumable(out, resume)
+    folder = RunFolder(resuming.output_path(out, resume, "server-"))
     endpoint = Endpoint.choose(arguments.address_in(config), listen)
     strategy = strategy_for(config, selection=selection, crossover=crossover, mutation=mutation)
-    folder = RunFolder(Path(out or fresh_path("server-")))
     extension = resuming.at_coordinator(folder, config, resume)
     agreement = Agreement(
         config, Roster.from_section(config.roster), extension.run if extension else None
@@ -112,7 +111,8 @@ def serve(
         summary = coordinator.summary(networked=True)
         if coordinator.progress.has_model:
             summary.notes += advice.notes(config, len(config.roster.participants))
-        summary.notes += [extension.note] if extension else []
+        if extension:
+            summary.notes.append(extension.note)
         summary.notes += coordinator.unfinished_business()
         coordinator.publish(summary)
     return ServerResult(coordinator.history, summary, folder.path)

@@ -13,14 +13,18 @@ from fedga_secure.crypto.lockbox import read_lockbox, read_secret, write_secret
 from fedga_secure.errors import KeyFileError
 from fedga_secure.parties import tls
 from fedga_secure.parties.identity import Identity, PublicIdentity
-from fedga_secure.storage import write_file, writing
+from fedga_secure.storage import check_writable, exists, reading, write_file, writing
 
 
 class KeyFolder:
+    """A party's folder of identities, journals and keys."""
+
     def __init__(self, path: Path) -> None:
-        self.path, self.certificate = path, path / "tls.crt"
+        self.path = path
+        self.certificate = path / "tls.crt"
 
     def file(self, name: str, suffix: str = "identity") -> Path:
+        """Return the path of one of an identity's files. Refuses a name that is no file name."""
         if not re.fullmatch(r"\w[\w.-]{0,63}", name):
             raise KeyFileError(
                 f"{name!r} is no name: use up to 64 letters, digits, '.', '_' or '-'"
@@ -28,33 +32,42 @@ class KeyFolder:
         return self.path / f"{name}.{suffix}"
 
     def prepare(self) -> None:
-        """A folder made here is private, and git ignores it wherever it lies."""
+        """Make the folder if it is missing: private, and ignored by git wherever it lies."""
         with writing(self.path), suppress(FileExistsError):
             self.path.mkdir(0o700, parents=True)
             write_file(self.path / ".gitignore", "*\n")
+        check_writable(self.path)
 
     def names(self) -> list[str]:
-        return sorted(path.stem for path in self.path.glob("*.identity"))
+        """Return the names of the folder's identities, in order."""
+        if not exists(self.path):
+            return []
+        with reading(self.path, "the key folder"):
+            return sorted(path.stem for path in self.path.iterdir() if path.suffix == ".identity")
 
     def public(self, name: str) -> PublicIdentity:
+        """Return an identity's public half, which needs no passphrase."""
         return PublicIdentity(read_lockbox(self._existing(name), "identity").label)
 
     def load(self, name: str, passphrase: str) -> Identity:
+        """Unlock an identity."""
         identity = Identity(name, read_secret(self._existing(name), "identity", passphrase))
         tls.upgrade(self.certificate, self.path / "tls.key", passphrase)
         return identity
 
     def create(self, name: str, passphrase: str) -> Identity:
+        """Make an identity and store it. An existing one is never replaced."""
         path = self.file(name)
         self.prepare()
         return self._write(path, Identity(name), passphrase, replace=False)
 
     def change_passphrase(self, name: str, old: str, new: str) -> list[Path]:
-        """Of the identity, its retired keys and the TLS key. Returns the files left unchanged.
+        """Lock an identity, its retired keys and the TLS key anew. Returns those left unchanged.
 
         The identity comes last, so that the same call completes a change that was cut short.
         """
-        identity, left = self.load(name, old), []
+        identity = self.load(name, old)
+        left = []
         for path in self.path.glob(f"{name}.????-????.retired"):
             try:
                 retired = Identity(name, read_secret(path, "identity", old))
@@ -68,15 +81,16 @@ class KeyFolder:
         return left
 
     def tls_key(self, name: str) -> Path:
-        """The one that this identity's passphrase opens."""
+        """Return the path of the TLS key that this identity's passphrase opens."""
         own = self.file(name, "tls")
-        return own if own.exists() else self.path / "tls.key"
+        return own if exists(own) else self.path / "tls.key"
 
     def make_certificate(
         self, hosts: list[str], expires: datetime.datetime, passphrase: str
     ) -> None:
+        """Make the server's certificate for these hosts, and its key."""
         private = self.path / "tls.key"
-        if self.certificate.exists() or private.exists():
+        if exists(self.certificate) or exists(private):
             tls.upgrade(self.certificate, private, passphrase)  # before it is moved out of reach
             raise KeyFileError(f"{private} or {self.certificate} exists; move both away first")
         self.prepare()
@@ -100,7 +114,7 @@ class KeyFolder:
             yield
 
     def rotate(self, old: Identity, passphrase: str) -> Identity:
-        """A new key under the same name. The old one is kept beside it as `.retired`."""
+        """Make a new key under the same name. The old one is kept beside it as `.retired`."""
         retired = self.file(old.name, f"{old.public.fingerprint[:9]}.retired")
         if not retired.exists():
             self._write(retired, old, passphrase, replace=False)
@@ -126,7 +140,7 @@ class KeyFolder:
         return True
 
     def _existing(self, name: str) -> Path:
-        if not (path := self.file(name)).exists():
+        if not exists(path := self.file(name)):
             raise KeyFileError(f"no identity {name!r} in {self.path}; run `fedga keys new {name}`")
         return path
 

@@ -39,6 +39,7 @@ def _name(host: str) -> x509.GeneralName:
 def make_certificate(
     hosts: list[str], expires: datetime.datetime, public: Path, private: Path, passphrase: str
 ) -> None:
+    """Write a self-signed certificate for these hosts to `public`, and its key to `private`."""
     key = ec.generate_private_key(ec.SECP256R1())
     start = min(expires, datetime.datetime.now(datetime.UTC)) - datetime.timedelta(days=1)
     certificate = (
@@ -55,12 +56,13 @@ def make_certificate(
 
 
 def store_key(path: Path, key: PrivateKeyTypes, passphrase: str, *, replace: bool) -> None:
+    """Write a TLS key, locked like an identity."""
     secret = key.private_bytes(Encoding.DER, PrivateFormat.PKCS8, serialization.NoEncryption())
     write_secret(path, "TLS key", secret, passphrase, replace=replace)
 
 
 def load_key(path: Path, passphrase: str) -> PrivateKeyTypes:
-    """A key that `make_certificate` made. One in the first release's form is upgraded."""
+    """Read a key that `make_certificate` made. One in the first release's form is upgraded."""
     if not _is_pem(path):
         return serialization.load_der_private_key(read_secret(path, "TLS key", passphrase), None)
     key = tls_key.read(path, passphrase)
@@ -72,7 +74,7 @@ def load_key(path: Path, passphrase: str) -> PrivateKeyTypes:
 
 
 def is_users_own(certificate: Path, key: Path) -> bool:
-    """Such a key is only ever read: other programs may depend on it."""
+    """Tell whether a key was made elsewhere. It is then only read: others may depend on it."""
     if not tls_key.is_one(key):
         return _is_pem(key)
     if not certificate.exists():
@@ -96,6 +98,7 @@ def _is_pem(path: Path) -> bool:
 
 
 def server_context(certificate: Path, key: Path, passphrase: str) -> ssl.SSLContext:
+    """Return the server's TLS 1.3 context, from a pair made here or the user's own."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     try:

@@ -1,15 +1,19 @@
 """A local run from a config file and options, as `fedga run` makes it."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 from fedga_secure.config.file import Config, load_config
+from fedga_secure.data.remembered import remember
 from fedga_secure.errors import FormatError
+from fedga_secure.protocol.records import RoundRecord
 from fedga_secure.runtime import resuming
-from fedga_secure.runtime.folder import RunFolder, fresh_path
+from fedga_secure.runtime.folder import RunFolder
 from fedga_secure.runtime.local import LocalOutput, LocalRun
+from fedga_secure.runtime.local_results import Result
 from fedga_secure.storage import read_file
 
 _REMEMBERED = "config.json"  # in the checkpoint, so that --resume needs no other option
@@ -33,8 +37,7 @@ class ConfiguredRun:
         start_from: Path | None,
     ) -> Self:
         """Settle the config and where the run begins. Without a file, a resumed run has its own."""
-        resuming.check_resumable(out, resume)
-        out = out or fresh_path()
+        out = resuming.output_path(out, resume)
         config = load_config(file, overrides, _remembered(out) if resume and not file else None)
         output = LocalOutput.at(out, keys, config, resume, start_from)
         as_given = config.changed(folder=config.folder).model_dump_json(exclude_unset=True)
@@ -44,6 +47,12 @@ class ConfiguredRun:
         """Read the data, and return the run, ready to start."""
         job = self.output.beginning.job_of(self.config)
         return LocalRun(job, self.config, device=self.config.device)
+
+    def run(self, local: LocalRun, on_round: Callable[[RoundRecord], object] | None) -> Result:
+        """Train what `load` returned, and store with the model how its files are spelt."""
+        result = local.run(self.output, on_round)
+        remember(self.output.folder.path, self.config.data)
+        return result
 
 
 def _remembered(out: Path) -> dict[str, Any] | None:

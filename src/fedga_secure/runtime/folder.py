@@ -16,16 +16,23 @@ from fedga_secure.migrate import checkpoint as old_checkpoint
 from fedga_secure.records import Record, parse
 from fedga_secure.report.record import RECORD, RunRecord
 from fedga_secure.report.summary import Tested
-from fedga_secure.storage import read_file, reading, sweep, write_file, writing
+from fedga_secure.storage import (
+    check_writable,
+    exists,
+    read_file,
+    reading,
+    sweep,
+    write_file,
+    writing,
+)
 
 HISTORY, SUMMARY, PAGE = "history.jsonl", "summary.json", "report.html"
 MODEL, PICK, SPELLING = "model.safetensors", "pick.safetensors", "spelling.json"
 LOCAL = "local.safetensors"  # a local run's sites' local parameters
 EARLIER = "after-round-{}"  # a copy of the results, made when a finished run is extended
-RESULTS = (
-    *(MODEL, PICK, LOCAL, "preprocessing.json", "adapter_config.json", "adapter_model.safetensors"),
-    *(SUMMARY, PAGE, RECORD, spending.FILE),
-)
+_ADAPTER = ("adapter_config.json", "adapter_model.safetensors")
+_REPORTS = (SUMMARY, PAGE, RECORD)
+RESULTS = (MODEL, PICK, LOCAL, "preprocessing.json", *_ADAPTER, *_REPORTS, spending.FILE)
 JSON_LIMIT = 256 << 20  # bytes, of a checkpoint, a summary or a record
 
 
@@ -33,7 +40,17 @@ def fresh_path(prefix: str = "") -> Path:
     """Return a folder under `runs/` that does not exist yet, named for the time."""
     stamp = prefix + datetime.now().strftime("%Y%m%d-%H%M%S")
     paths = (Path("runs", stamp + (f"-{n}" if n > 1 else "")) for n in count(1))
-    return next(path for path in paths if not path.exists())
+    return next(path for path in paths if not exists(path))
+
+
+def report_folder(out: Path | None, prefix: str, files: Iterable[str]) -> Path:
+    """Return the folder for a command's report, once it is clear that `files` can go there."""
+    out = out or fresh_path(prefix)
+    for name in (*files, "checkpoint"):
+        if exists(out / name):
+            raise ConfigError(f"{out} holds an earlier {name}; choose another folder")
+    check_writable(out)
+    return out
 
 
 def write_reports(folder: Path, summary: Tested, record: RunRecord, page: str) -> None:
@@ -47,12 +64,27 @@ class OutputFolder:
     """A folder for results, with a `spool` inside it for the run's own work."""
 
     def __init__(self, path: Path, spool: str) -> None:
-        self.path, self.spool = path, path / spool
+        self.path = path
+        self.spool = path / spool
 
     def has(self, name: str | Path) -> bool:
         """Tell whether a file is there. Raises if the folder may not be looked into."""
         with reading(self.path, "the folder"):
             return (self.path / name).exists()
+
+    def results(self) -> list[str]:
+        """Return the names that a run's results may have here.
+
+        A PEFT model's inactive adapters lie in subfolders. One with a model is another run's.
+        """
+        with reading(self.path, "the folder"):
+            adapters = [
+                file.relative_to(self.path).as_posix()
+                for name in _ADAPTER
+                for file in sorted(self.path.glob(f"*/{name}"))
+                if not file.with_name(MODEL).exists()
+            ]
+        return [*RESULTS, *adapters]
 
     def check_vacant(self, names: Iterable[str]) -> None:
         """Refuse to go on if a file that the run would write is there already."""
@@ -64,6 +96,7 @@ class OutputFolder:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
+        check_writable(self.path)
         with writing(self.path):
             self.spool.mkdir(parents=True, exist_ok=True)
             try:
@@ -79,7 +112,8 @@ class RunFolder(OutputFolder):
 
     STATE = Path("checkpoint", "state.json")
     # Empty files that say whose the checkpoint is, and that results of these names are the run's.
-    _OURS, _PUBLISHING = Path("checkpoint", "made-by-fedga"), Path("checkpoint", "publishing")
+    _OURS = Path("checkpoint", "made-by-fedga")
+    _PUBLISHING = Path("checkpoint", "publishing")
     _KEPT = ("token", "config.json", "lock", "*.local", ".*.draft", "publishing", "made-by-fedga")
 
     def __init__(self, path: Path) -> None:
@@ -114,7 +148,7 @@ class RunFolder(OutputFolder):
     def check_nothing_is_lost(self) -> None:
         """Refuse a folder in which the run would replace files that are not its own."""
         if not self.has(self._PUBLISHING):
-            self.check_vacant(RESULTS)
+            self.check_vacant(self.results())
         if not self.is_begun:
             self.check_vacant(
                 [HISTORY, *(p.name for p in self.path.glob(EARLIER.format("[0-9]*")))]
@@ -147,7 +181,7 @@ class RunFolder(OutputFolder):
         self.check_nothing_is_lost()
         write_file(self.path / self._PUBLISHING, "")
         with writing(self.path):
-            for name in (SUMMARY, PAGE, RECORD):  # they would describe the model that is replaced
+            for name in _REPORTS:  # they would describe the model that is replaced
                 (self.path / name).unlink(missing_ok=True)
 
     def _check_spool_is_free(self) -> None:
@@ -198,7 +232,7 @@ class SiteFolder(OutputFolder):
         if run and self.receipt and self.receipt.run != run:
             raise ConfigError(f"{self.path} holds another run's model; choose another folder")
         if not (run or self._may_replace):
-            self.check_vacant([*RESULTS, SPELLING])
+            self.check_vacant([*self.results(), SPELLING])
 
     @contextmanager
     def claim(self) -> Iterator[None]:
@@ -216,5 +250,5 @@ class SiteFolder(OutputFolder):
         self.receipt, self._may_replace = receipt, True
 
     def close(self) -> None:
-        """The run is over, so its results are the user's."""
+        """Hand the results over to the user, since the run is over."""
         (self.path / self._RECEIPT).unlink(missing_ok=True)

@@ -16,13 +16,14 @@ from fedga_secure.parties.folder import KeyFolder
 from fedga_secure.parties.run_key import Vault
 from fedga_secure.protocol.server.state import Progress
 from fedga_secure.runtime.folder import RunFolder
-from fedga_secure.storage import read_file, write_file
+from fedga_secure.storage import check_writable, exists, read_file, write_file
 
 _OWNER = "local"
 
 
 def vault_for(folder: RunFolder, keys: Path, progress: Progress) -> Vault:
     """Return the vault that all sites of the run share."""
+    check_writable(keys)
     if not folder.has_checkpoint:
         write_file(folder.spool / "token", secrets.token_hex(32), mode=0o600)
     vault = Vault(KeyFolder(keys), _OWNER, _token(folder))
@@ -35,7 +36,7 @@ def stopped(folder: RunFolder, keys: Path) -> StoppedRun | None:
     """Return the earlier release's run that the folder's checkpoint is of, or goes on from."""
     if not (folder.has_checkpoint and (run := checkpoint.inherited_run(folder.read_state()))):
         return None
-    if not (path := KeyFolder(keys).file(_OWNER, f"{run}.runkey")).exists():
+    if not exists(path := KeyFolder(keys).file(_OWNER, f"{run}.runkey")):
         raise _missing(keys)
     token = _token(folder)
     # Release 0.1 mixed the passphrase into the token, which made the file a cheap test of it.

@@ -5,6 +5,7 @@ key, that starts from the released model and goes on counting the rounds. The ea
 first copied to a folder of their own, which the extension starts from however often it is resumed.
 """
 
+import os
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from typing import Any
 
 from pydantic import ConfigDict, Field
 
-from fedga_secure.errors import ConfigError, bullets
+from fedga_secure.errors import ConfigError, CorruptionError, bullets
 from fedga_secure.parties.agreement import EXTENDS
 from fedga_secure.protocol.server.state import Progress, State
 from fedga_secure.records import Record, parse
@@ -24,12 +25,12 @@ from fedga_secure.runtime.folder import (
     EARLIER,
     HISTORY,
     JSON_LIMIT,
-    RESULTS,
     SPELLING,
     SUMMARY,
     OutputFolder,
     RunFolder,
     SiteFolder,
+    fresh_path,
 )
 from fedga_secure.settings.run import Settings, differences
 from fedga_secure.storage import flush, read_file, writing
@@ -109,6 +110,19 @@ def check_resumable(out: str | Path | None, resume: bool) -> None:
         raise ConfigError("resuming needs the run's folder: give --out, or out= in Python")
 
 
+def output_path(out: str | Path | None, resume: bool, prefix: str = "") -> Path:
+    """Return the folder that the user named, or for a new run a fresh one."""
+    check_resumable(out, resume)
+    return Path(out or fresh_path(prefix))
+
+
+def can_go_on(out: Path, stop: BaseException) -> bool:
+    """Tell whether resuming would help a run that this error has stopped."""
+    if isinstance(stop, ConfigError | CorruptionError):
+        return False
+    return os.path.exists(out / RunFolder.STATE)  # noqa: PTH110 (it never raises)
+
+
 def at_coordinator(folder: RunFolder, settings: Settings, resume: bool) -> Extension | None:
     """Refuse a folder that the run cannot use. Returns the run that it extends, if any."""
     if folder.is_finished:
@@ -139,7 +153,7 @@ def at_coordinator(folder: RunFolder, settings: Settings, resume: bool) -> Exten
 
 
 def at_site(folder: SiteFolder, settings: Settings, resume: bool) -> Extension | None:
-    """Likewise for a site, whose results are the run's until the server closes it."""
+    """Return the run that a site extends, if any. Its results may then be replaced."""
     extension = None
     if resume and folder.has(SUMMARY):
         extension = _begin(folder, settings)
@@ -167,7 +181,7 @@ def _begin(folder: OutputFolder, settings: Settings) -> Extension | None:
     if found := differences(ours, theirs, f"in {path}"):
         raise ConfigError(bullets(_refusal("its own settings, and more rounds"), found))
     if not (kept := path / EARLIER.format(ending.rounds)).exists():
-        _copy([path / name for name in (*RESULTS, HISTORY, SPELLING)], kept)
+        _copy(path, [*folder.results(), HISTORY, SPELLING], kept)
     return _read(kept)
 
 
@@ -175,11 +189,14 @@ def _refusal(needed: str) -> str:
     return f"a finished run is extended only with {needed} (--start-from allows others)"
 
 
-def _copy(files: list[Path], to: Path) -> None:
+def _copy(folder: Path, names: list[str], to: Path) -> None:
     with writing(to), TemporaryDirectory(prefix=".", suffix=".draft", dir=to.parent) as scratch:
         (draft := Path(scratch, to.name)).mkdir()
-        for file in filter(Path.exists, files):
-            flush(Path(shutil.copy2(file, draft)))
+        for name in names:
+            if (folder / name).exists():
+                (draft / name).parent.mkdir(exist_ok=True)
+                shutil.copy2(folder / name, draft / name)
+                flush(draft / name)
         flush(draft)
         draft.rename(to)
         flush(to.parent)

@@ -48,7 +48,9 @@ class Site:
         output: Output | None = None,
         on_round: Callable[[SiteRound], object] | None = None,
     ) -> None:
-        self.name, self._output, self._on_round = identity.name, output, on_round
+        self.name = identity.name
+        self._output = output
+        self._on_round = on_round
         self.participant = Participant(identity, agreement, data, workspace, journal)
         self._tries = min(_TRIES, agreement.settings.rounds)
         self.run: str | None = None
@@ -58,7 +60,8 @@ class Site:
         self.error: Exception | None = None  # why it last declined, unless it has trained since
         self.bug: Exception | None = None  # of a learner that has never worked
         self.fatal: FedGAError | None = None  # why it cannot go on
-        self._failures, self._has_shown_trace = 0, False
+        self._failures = 0
+        self._has_shown_trace = False
 
     @property
     def is_closed(self) -> bool:
@@ -79,7 +82,9 @@ class Site:
         if answer.error:
             self._note_failure(answer, answer.error)
         elif isinstance(report := answer.reply.body, m.Trained):
-            self.has_trained, self.error, self.bug, self._failures = True, None, None, 0
+            self.has_trained = True
+            self.error = self.bug = None
+            self._failures = 0
             if self._on_round:
                 self._on_round(SiteRound(round=answer.reply.round, **dict(report)))
         elif isinstance(answer.request.body, m.Close):
@@ -113,7 +118,8 @@ class Site:
             self.fatal = error
         is_bug = answer.reply.body == m.Decline(problem="failed")
         if is_bug and isinstance(answer.request.body, m.Train) and not self._has_ever_trained:
-            self.bug, self._failures = error, self._failures + 1
+            self.bug = error
+            self._failures += 1
             if self._failures >= self._tries:
                 self.fatal = self.broken()
 

@@ -91,6 +91,12 @@ class SiteOutput:
             message = "The run has stopped; its best model is in %s."
             logging.getLogger("fedga_secure").warning(message, path)
 
+    @property
+    def has_final_model(self) -> bool:
+        """Whether this `join` or an earlier one has stored the model of a run that finished."""
+        receipt = self.folder.receipt
+        return bool(receipt and receipt.model and self._summary().finished)
+
     def result(self, analysis: Any = None) -> SiteResult:
         """Read the result from the folder, since an earlier `join` may have stored it."""
         path = self.folder.path
@@ -98,10 +104,11 @@ class SiteOutput:
             raise ConfigError(f"this run's model went to an earlier `join`, and is not in {path}")
         model = self._on_device(self._stored(MODEL))
         pick = self._on_device(self._stored(PICK)) if (path / PICK).exists() else model
-        stored = read_file(path / SUMMARY, "the summary", JSON_LIMIT)
-        return SiteResult(
-            model, pick, parse(SiteSummary, stored, str(path / SUMMARY)), path, analysis
-        )
+        return SiteResult(model, pick, self._summary(), path, analysis)
+
+    def _summary(self) -> SiteSummary:
+        file = self.folder.path / SUMMARY
+        return parse(SiteSummary, read_file(file, "the summary", JSON_LIMIT), str(file))
 
     def _stored(self, file: str) -> nn.Module:
         model = self.models.initial().eval()

@@ -1,0 +1,75 @@
+"""A statistic of the user's own, and an unseeded model, in one process and across a network."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from federation import Gate, assert_same_model, log, read
+from support import SGD, blobs
+
+import fedga_secure as fedga
+
+AGES = {name: np.arange(20.0 + 5 * at, 50 + 9 * at) for at, name in enumerate("abc")}
+EVERYONE = np.concatenate([*AGES.values()])
+
+
+def spread(values):
+    total, count = yield [values.sum(), len(values)]
+    (squares,) = yield [np.square(values - total / count).sum()]
+    return [float(total / count), float(squares / count)]
+
+
+def accuracy(dataset, model):
+    inputs, labels = dataset.tensors
+    right, count = yield [int((model(inputs).argmax(1) == labels).sum()), len(labels)]
+    return float(right / count)
+
+
+def true_accuracy(model):
+    return np.mean([(model(x).argmax(1) == y).float().mean() for x, y in (s[:] for s in blobs(3))])
+
+
+def analyse_at(name):
+    result = fedga.join_analysis("federation.toml", spread, AGES[name], name=name)
+    Path(f"{name}.json").write_text(json.dumps(result))
+
+
+def train_unseeded_at(name):
+    torch.seed()
+    data, model = blobs(3)["abc".index(name)], torch.nn.Linear(4, 3)
+    result = fedga.join("federation.toml", model, data, name=name, out=name, analysis=accuracy)
+    Path(f"{name}.json").write_text(
+        json.dumps([result.analysis, float(true_accuracy(result.model))])
+    )
+
+
+def test_an_analysis_in_one_process():
+    assert fedga.analyse(spread, AGES) == pytest.approx([EVERYONE.mean(), EVERYONE.var()])
+    result = fedga.train(torch.nn.Linear(4, 3), blobs(3), rounds=2, training=SGD, analysis=accuracy)
+    assert result.analysis == pytest.approx(true_accuracy(result.model), abs=1e-6)
+
+
+def test_an_analysis_without_a_model_outlasts_a_restart_and_the_server_learns_no_result(parties):
+    parties.agree("abc", settings="", parts="").start("hub")
+    uploading = Gate("a.collect.pool").close()
+    for name in parties.sites:
+        parties.call(name, analyse_at, name)
+    uploading.wait(), parties.kill("a"), parties.call("a", analyse_at, "a"), parties.finish()
+
+    for name in parties.sites:
+        assert read(".", name) == pytest.approx([EVERYONE.mean(), EVERYONE.var()])
+    assert not [*Path("keys").glob("*.runkey"), *Path("hub").glob("checkpoint")]
+    assert read("hub")["stop"] == "the analysis ended" and "the analysis ended" in log("hub")
+
+
+def test_sites_with_unseeded_models_train_one_and_analyse_it(parties):
+    parties.agree("abc", "rounds = 3\ntraining.lr = 0.1", parts="").start("hub")
+    for name in parties.sites:
+        parties.call(name, train_unseeded_at, name)
+    parties.finish()
+    assert_same_model(*"abc")
+    for name in parties.sites:
+        found, true = read(".", name)
+        assert found == pytest.approx(true, abs=1e-6) and found > 0.85

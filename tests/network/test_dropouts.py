@@ -1,0 +1,85 @@
+"""Sites that are away or slow, with real processes on loopback."""
+
+import json
+import time
+from pathlib import Path
+
+from federation import (
+    OFFLINE_AFTER,
+    TABLE,
+    Gate,
+    assert_joint_results,
+    assert_same_model,
+    history,
+    log,
+    read,
+    table_of,
+)
+from support import cli, ok
+
+
+def test_with_three_sites_the_run_waits_for_one_that_is_away(parties):
+    parties.agree("abc")
+    uploading = Gate("a.collect.2").close()
+    parties.start_all(), uploading.wait(), parties.kill("a")
+    time.sleep(OFFLINE_AFTER + 2)
+    assert parties.latest["hub"].is_alive() and "waiting for a" in log("hub")
+    parties.start("a"), parties.finish()
+    assert [[*record["groups"][0]] for record in history() if record["groups"]] == [[*"abc"]] * 3
+    assert_same_model(*"abc")
+
+
+def test_three_train_from_round_1_beside_one_that_is_always_too_slow_to_upload(parties):
+    parties.agree("abcd", "rounds = 3\ndeadline = 2")
+    Path("d.collect.slow").write_text("2.5")
+    parties.start_all(), parties.finish()
+    assert [[*map(list, record["groups"])] for record in history()] == [[[*"abc"]]] * 3
+    assert_same_model(*"abcd")
+
+
+def test_joint_results_wait_for_a_site_that_is_away_and_the_next_study_has_its_own(parties):
+    parties.agree("abcd", "rounds = 1", TABLE)
+    evaluating = Gate("d.analyse.evaluation").close()
+    parties.start_on_tables("first"), evaluating.wait(), parties.kill("d")
+    parties.finish("hub", *"abc")
+    assert "no joint results yet" in log("hub") and "join again" in log("a")
+    assert not read("first/a")["metrics"]
+    released = Path("first/a/model.safetensors").read_bytes()
+
+    parties.start_on_tables("second"), parties.finish()
+    assert_joint_results(*(f"second/{name}" for name in "abcd"))
+
+    parties.start("hub", "--resume", out="first/hub")
+    parties.start_on_tables("first", sites="abcd"), parties.finish()
+    assert_joint_results(*(f"first/{name}" for name in "abcd"))
+    assert Path("first/a/model.safetensors").read_bytes() == released
+    assert not [*Path().glob("*/hub/checkpoint"), *Path("keys").glob("*.runkey")]
+
+
+def test_a_private_run_pays_once_however_often_its_parties_restart(parties):
+    def charges(site):
+        entries = map(json.loads, Path(f"keys/{site}.journal").read_text().splitlines())
+        return [entry["charge"] for entry in entries if entry["event"] == "spent"]
+
+    def restart_a(out):
+        parties.kill("a"), parties.start("a", "--data", table_of("a"), out=out)
+
+    private = "rounds = 3\nprivacy = {epsilon = 3, ranges = {age = [0, 100], dose = [-4, 4]}}"
+    parties.agree("abc", private, TABLE)
+    pooling = Gate("hub.collect.pool").close()
+    parties.start_on_tables("abandoned"), pooling.wait(), parties.stop()
+    paid = charges("a")
+    assert paid
+
+    gates = [Gate(at).close() for at in ("a.collect.pool", "hub.compare", "a.train.2")]
+    parties.start_on_tables("run"), gates[0].wait()
+    assert charges("a") == paid
+    restart_a("run/a"), gates[1].wait()
+    assert charges("a") == charges("b") and len(charges("a")) == len(paid)
+    gates[1].open(), gates[2].wait(), restart_a("elsewhere"), parties.finish()
+    assert 2 < read("elsewhere", "record")["epsilon_spent"]["a"] <= 3
+    assert all(record["mean_fitness"] is None for record in history("run/hub"))
+    assert "Epsilon spent" in ok("studies", "--name", "a")
+
+    again = cli("join", parties.config, "--name", "a", "--data", table_of("a"), "--wait", 0)
+    assert again.code == 1 and "already spent epsilon" in again.err
