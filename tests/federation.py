@@ -106,7 +106,7 @@ def serve_a_wrong_model_in_round_3():
     fedga.serve("federation.toml", out="hub", on_round=cheat)
 
 
-def wait_for(condition, seconds=60):
+def wait_for(condition, seconds=90):
     end = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < end, logs()

@@ -40,3 +40,6 @@ def main() -> None:
         except FedGAError as error:
             fail(str(error))
             sys.exit(1)
+        except PermissionError as error:  # any file that the user names may be out of reach
+            fail(f"cannot use {error.filename or 'a file'}: {error.strerror}")
+            sys.exit(1)

@@ -10,6 +10,7 @@ from torch import nn
 
 from fedga_secure.config.data import Schema
 from fedga_secure.config.file import Config
+from fedga_secure.crypto import streams
 from fedga_secure.crypto.lockbox import read_secret, write_secret
 from fedga_secure.crypto.secret_key import Key
 from fedga_secure.crypto.wire import EncryptedModel
@@ -100,11 +101,13 @@ class StoppedRun:
         fingerprint = key.info.fingerprint
         if fingerprint in journal.retired_keys:
             raise RefusedError("the stopped run's key was retired after a failed check")
-        if journal.inherited.get(fingerprint, blob.digest) != blob.digest:
+        # Another pedigree for the same ciphertext would be another try.
+        offered = streams.digest(description, blob.digest).hex()
+        if journal.inherited.get(fingerprint, offered) != offered:
             raise RefusedError("this site has already opened another model of the stopped run")
         if self._model_file.exists():
             return
-        journal.note(Entry(run=self.run, event="inherit", key=fingerprint, model=blob.digest))
+        journal.note(Entry(run=self.run, event="inherit", key=fingerprint, model=offered))
 
         model = build()
         genome = shared_genome(model, settings.training.local)
