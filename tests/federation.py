@@ -149,7 +149,7 @@ def assert_joint_results(*folders):
 class Gate:
     """Holds a party once: a site before it sends its reply, the server before it reads the replies.
 
-    `where` is PARTY.KIND, PARTY.KIND.ROUND, or PARTY.KIND.PHASE for the sums of an analysis.
+    `where` is PARTY.KIND, PARTY.KIND.ROUND, or in an analysis PARTY.KIND.PHASE[.STAGE].
     """
 
     def __init__(self, where):
@@ -178,16 +178,19 @@ class Gate:
 def _with_gates(name):
     answer, exchange = Site.answer, transport.FlowerTransport.exchange
 
-    phase = None
+    phase = stage = None
 
     def pass_gates(request):
-        nonlocal phase
+        nonlocal phase, stage
         kind = request.body.kind
         if kind not in ("collect", "reveal"):
             phase = getattr(request.body, "phase", None)
+            stage = getattr(request.body, "stage", None)
         Gate(f"{name}.{kind}").go_through()
         Gate(f"{name}.{kind}.{phase or request.round}").go_through()
-        if not phase and (slow := Path(f"{name}.{kind}.slow")).exists():
+        if phase:
+            Gate(f"{name}.{kind}.{phase}.{stage}").go_through()
+        elif (slow := Path(f"{name}.{kind}.slow")).exists():
             time.sleep(float(slow.read_text()))
 
     def answer_at_gate(self, packet):
@@ -207,7 +210,7 @@ def _party(name, environment, function, arguments):
     with Path(f"{name}.log").open("a") as file:
         os.dup2(file.fileno(), 1), os.dup2(file.fileno(), 2)
     headers.HEARTBEAT, presence.REPLACEABLE_AFTER, presence.OFFLINE_AFTER = 0.2, 1.5, OFFLINE_AFTER
-    client._PAUSE, client._BRIEFLY, transport._RECONNECTING, transport._RESTARTING = 0.1, 0.5, 4, 8
+    client._PAUSE, client._BRIEFLY, transport._RECONNECTING, transport._RESTARTING = 0.1, 0.5, 4, 6
     client._BRIEFLY = float(os.environ.get("BRIEFLY", client._BRIEFLY))
     _with_gates(name)
     function(*arguments)

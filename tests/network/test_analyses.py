@@ -18,9 +18,11 @@ from support import SGD, blobs
 
 import fedga_secure as fedga
 
+SPREAD = pytest.approx([EVERYONE.mean(), EVERYONE.var()], rel=1e-4)  # real sums are blurred
+
 
 def test_an_analysis_in_one_process():
-    assert fedga.analyse(spread, AGES) == pytest.approx([EVERYONE.mean(), EVERYONE.var()])
+    assert fedga.analyse(spread, AGES) == SPREAD
     result = fedga.train(torch.nn.Linear(4, 3), blobs(3), rounds=2, training=SGD, analysis=accuracy)
     assert result.analysis == pytest.approx(true_accuracy(result.model), abs=1e-6)
 
@@ -33,7 +35,7 @@ def test_an_analysis_without_a_model_outlasts_a_restart_and_the_server_learns_no
     uploading.wait(), parties.kill("a"), parties.call("a", analyse_at, "a"), parties.finish()
 
     for name in parties.sites:
-        assert read(".", name) == pytest.approx([EVERYONE.mean(), EVERYONE.var()])
+        assert read(".", name) == SPREAD
     assert not [*Path("keys").glob("*.runkey"), *Path("hub").glob("checkpoint")]
     assert read("hub")["stop"] == "the analysis ended" and "the analysis ended" in log("hub")
 

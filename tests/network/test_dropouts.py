@@ -66,16 +66,16 @@ def test_a_private_run_pays_once_however_often_its_parties_restart(parties):
 
     private = "rounds = 3\nprivacy = {epsilon = 3, ranges = {age = [0, 100], dose = [-4, 4]}}"
     parties.agree("abc", private, TABLE)
-    pooling = Gate("hub.collect.pool").close()
+    pooling = Gate("hub.propose").close()
     parties.start_on_tables("abandoned"), pooling.wait(), parties.stop()
     paid = charges("a")
     assert paid
 
-    gates = [Gate(at).close() for at in ("a.collect.pool", "hub.compare", "a.train.2")]
+    gates = [Gate(at).close() for at in ("a.collect.pool.1", "hub.compare", "a.train.2")]
     parties.start_on_tables("run"), gates[0].wait()
     assert charges("a") == paid
     restart_a("run/a"), gates[1].wait()
-    assert charges("a") == charges("b") and len(charges("a")) == len(paid)
+    assert charges("a") == paid and len(charges("b")) == len(paid)
     gates[1].open(), gates[2].wait(), restart_a("elsewhere"), parties.finish()
     assert 2 < read("elsewhere", "record")["epsilon_spent"]["a"] <= 3
     assert all(record["mean_fitness"] is None for record in history("run/hub"))
