@@ -212,6 +212,7 @@ def _party(name, environment, function, arguments):
     headers.HEARTBEAT, presence.REPLACEABLE_AFTER, presence.OFFLINE_AFTER = 0.2, 1.5, OFFLINE_AFTER
     client._PAUSE, client._BRIEFLY, transport._RECONNECTING, transport._RESTARTING = 0.1, 0.5, 4, 6
     client._BRIEFLY = float(os.environ.get("BRIEFLY", client._BRIEFLY))
+    presence.OFFLINE_AFTER = float(os.environ.get("OFFLINE_AFTER", OFFLINE_AFTER))
     _with_gates(name)
     function(*arguments)
 

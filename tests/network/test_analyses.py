@@ -27,6 +27,7 @@ def test_an_analysis_in_one_process():
     assert result.analysis == pytest.approx(true_accuracy(result.model), abs=1e-6)
 
 
+@pytest.mark.xfail(reason="the server's page assumes rounds", strict=True)
 def test_an_analysis_without_a_model_outlasts_a_restart_and_the_server_learns_no_result(parties):
     parties.agree("abc", settings="", parts="").start("hub")
     uploading = Gate("a.collect.pool").close()
@@ -37,7 +38,9 @@ def test_an_analysis_without_a_model_outlasts_a_restart_and_the_server_learns_no
     for name in parties.sites:
         assert read(".", name) == SPREAD
     assert not [*Path("keys").glob("*.runkey"), *Path("hub").glob("checkpoint")]
-    assert read("hub")["stop"] == "the analysis ended" and "the analysis ended" in log("hub")
+    assert read("hub")["stop"] == "the analysis ended" and "no model was trained" in log("hub")
+    page = Path("hub/report.html").read_text()
+    assert "only the sites have the result" in page and "round" not in page.split("<body")[1]
 
 
 def test_sites_with_unseeded_models_train_one_and_analyse_it(parties):

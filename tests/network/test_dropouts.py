@@ -64,7 +64,7 @@ def test_a_private_run_pays_once_however_often_its_parties_restart(parties):
     def restart_a(out):
         parties.kill("a"), parties.start("a", "--data", table_of("a"), out=out)
 
-    private = "rounds = 3\nprivacy = {epsilon = 3, ranges = {age = [0, 100], dose = [-4, 4]}}"
+    private = "rounds = 3\nprivacy.epsilon = 3"
     parties.agree("abc", private, TABLE)
     pooling = Gate("hub.propose").close()
     parties.start_on_tables("abandoned"), pooling.wait(), parties.stop()

@@ -3,8 +3,10 @@
 The suite draws a few of the cases. FEDGA_EVERY_KILL=1 runs each one alone, which takes minutes.
 """
 
+import itertools
 import os
 import random
+import time
 from pathlib import Path
 
 import pytest
@@ -13,28 +15,33 @@ from federation import TABLE, Gate, assert_joint_results, history, logs, table_o
 SUM = ("collect", "reveal")
 EXCHANGES = [
     *("invite", "deal", "grant"),
-    *(f"{kind}.pool" for kind in ("analyse", *SUM)),
+    *(f"{kind}.pool.{stage}" for stage in (0, 2) for kind in ("analyse", *SUM)),
     *("propose", "compare"),
     *(f"{kind}.2" for kind in ("train", *SUM, "audit")),
     "assess",
-    *(f"{kind}.evaluation" for kind in ("analyse", *SUM)),
+    *(f"{kind}.evaluation.{stage}" for stage in (0, 2) for kind in ("analyse", *SUM)),
     *("finish", "close"),
 ]
 KILLS = [f"{party}.{exchange}" for exchange in EXCHANGES for party in ("hub", "a")]
 
 
 def cases():
+    """Each is the sites, the kills, and the seconds for which a killed site stays away."""
     if os.environ.get("FEDGA_EVERY_KILL"):
-        return [(sites, [kill]) for sites in ("abc", "abcd") for kill in KILLS]
+        return [
+            pytest.param(sites, [kill], away, id=f"{len(sites)} sites, {kill}, {away} s")
+            for sites, kill, away in itertools.product(("abc", "abcd"), KILLS, (0, 2))
+            if not (away and kill.startswith("hub"))
+        ]
     draw = random.Random(0)
-    return [(sites, sorted(draw.sample(KILLS, 4), key=KILLS.index)) for sites in ("abc", "abcd")]
+    return [pytest.param(sites, draw.sample(KILLS, 4), 0, id=sites) for sites in ("abc", "abcd")]
 
 
-@pytest.mark.parametrize(("sites", "kills"), cases(), ids="".join)
-def test_the_run_ends_with_the_model_and_the_joint_results_at_every_site(parties, sites, kills):
+@pytest.mark.parametrize(("sites", "kills", "away"), cases())
+def test_every_site_ends_with_the_model_and_the_joint_results(parties, sites, kills, away):
     def start(name, *options):
         own = [] if name == "hub" else ["--data", table_of(name), "--wait", 10]
-        parties.start(name, *own, *options, BRIEFLY=10)
+        parties.start(name, *own, *options, BRIEFLY=10, OFFLINE_AFTER=1 if away else 4)
 
     def has_ended():
         return not any(process.is_alive() for process in parties.latest.values())
@@ -49,7 +56,7 @@ def test_the_run_ends_with_the_model_and_the_joint_results_at_every_site(parties
         kill = next(kill for kill, gate in gates.items() if gate.is_reached)
         del gates[kill]
         name = kill.partition(".")[0]
-        parties.kill(name)
+        parties.kill(name), time.sleep(away)
         start(name, *(["--resume"] if name == "hub" else []))
     parties.finish()
 

@@ -26,6 +26,7 @@ from fedga_secure.network.client import Client
 from fedga_secure.network.node import Connector
 from fedga_secure.parties.agreement import Agreement
 from fedga_secure.parties.folder import KeyFolder
+from fedga_secure.parties.journal import Entry
 from fedga_secure.parties.roster import Roster
 from fedga_secure.parties.run_key import Vault
 from fedga_secure.protocol.messages import MAX_ATTACHMENTS
@@ -277,12 +278,16 @@ def _take_part(client: Client, site: Site, output: SiteOutput) -> None:
 
 
 def _forget(own: _Credentials, site: Site, beginning: Beginning, run: str) -> None:
-    """The site may also have missed the closing of the run that this one extends."""
-    for each in [run, beginning.extension.run] if beginning.extension else [run]:
-        own.vault.forget(each)
-        site.participant.worker.local.forget(each)
+    """Delete what the run needed, and close any that it went on from, which may still be open."""
+    earlier = [each.run for each in (beginning.extension, beginning.stopped) if each]
+    for each in earlier:
+        if not own.journal.of(each).closed:
+            own.journal.note(Entry(run=each, event="closed"))
     if beginning.stopped:
         beginning.stopped.forget(own.keys.path, [own.name])
+    for each in (*earlier, run):
+        own.vault.forget(each)
+        site.participant.worker.local.forget(each)
 
 
 def _limit(agreement: Agreement, layout: Layout) -> int:
