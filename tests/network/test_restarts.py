@@ -29,7 +29,7 @@ def cases():
     """Each is the sites, the kills, and the seconds for which a killed site stays away."""
     if os.environ.get("FEDGA_EVERY_KILL"):
         return [
-            pytest.param(sites, [kill], away, id=f"{len(sites)} sites, {kill}, {away} s")
+            pytest.param(sites, [kill], away, id=f"{len(sites)}sites-{kill}-away{away}")
             for sites, kill, away in itertools.product(("abc", "abcd"), KILLS, (0, 2))
             if not (away and kill.startswith("hub"))
         ]
