@@ -20,9 +20,8 @@ def targets():
     import fedga_secure as fedga
     from fedga_secure.config.file import Config, load_config
     from fedga_secure.crypto.lockbox import read_lockbox
-    from fedga_secure.crypto.secret_key import KeyMaterial
     from fedga_secure.data import sources
-    from fedga_secure.migrate.models import OldModel
+    from fedga_secure.migrate.keys import StoredKey
     from fedga_secure.parties.roster import read_exported
     from fedga_secure.protocol import envelope
     from fedga_secure.records import parse
@@ -57,21 +56,21 @@ def targets():
         def call(data):
             encrypted = fedga.EncryptedModel(Blob(data))  # past the checksum
             (child,) = key.server_key().mix([encrypted] * 2, [[1.5, -0.5]])
-            fedga.Key(key.material).decrypt(child, model)
+            fedga.Key(key.stored).decrypt(child, model)
 
         return call, key.encrypt(model).to_bytes()
 
     def child_of(key):
         model = vector(torch.zeros(5))
         (child,) = key.server_key().mix([key.encrypt(model)], [[1]])
-        return lambda d: fedga.Key(key.material).decrypt(
+        return lambda d: fedga.Key(key.stored).decrypt(
             fedga.EncryptedModel(Blob(d)), model
         ), child.to_bytes()
 
     def old_model_of(scheme, form):
         key, model = fedga.Key.load(samples / f"{scheme}.key", "sample"), vector(torch.zeros(3))
         data = (samples / f"{scheme}.{form}").read_bytes()
-        return lambda d: fedga.Key(key.material).decrypt(OldModel(Blob(d)), model), data
+        return lambda d: fedga.Key(key.stored).decrypt(fedga.EncryptedModel(Blob(d)), model), data
 
     def request(content):
         """So can the server, and a site must decline for a reason of ours."""
@@ -92,7 +91,7 @@ def targets():
         "signed message": (signed, upload.head[7 + upload.head[6] :]),
         "server key": (fedga.ServerKey.from_bytes, keys["paillier"].server_key().to_bytes()),
         "run key": (
-            lambda data: fedga.Key(parse(KeyMaterial, data, "the key")),
+            lambda data: fedga.Key(parse(StoredKey, data, "the key")),
             keys["paillier"].material.model_dump_json().encode(),
         ),
         "identity file": (

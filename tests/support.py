@@ -104,8 +104,10 @@ class Federation:
         cohort = (
             Cohort.of(learner.samples, getattr(learner, "columns", "")) if any(analyses) else None
         )
-        data = SiteData(learner.samples, learner, *analyses, cohort)
-        models = Models(build(), build, durable=Path() if journal else None)
+        digest = getattr(learner, "digest", "")
+        data = SiteData(learner.samples, learner, *analyses, cohort, digest=digest)
+        start, durable = options.pop("start", ""), Path() if journal else None
+        models = Models(build(), build, start=start, durable=durable)
         workspace = Workspace(models, self.vaults[name], **options)
         agreement = agreement or self.agreement
         return Participant(self.identities[name], agreement, data, workspace, journal)

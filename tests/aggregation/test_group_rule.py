@@ -2,10 +2,11 @@
 
 import itertools
 
+import pytest
 from cheating import Cheat, assert_refused
 from hypothesis import given
 from hypothesis import strategies as st
-from support import Federation
+from support import Federation, Seeker
 
 from fedga_secure.aggregation import group_rule
 from fedga_secure.settings.run import Settings
@@ -32,3 +33,10 @@ def test_an_honest_server_keeps_to_pinned_groups():
     federation.until()
     groups = [["".join(group) for group in record.groups] for record in federation.records]
     assert groups == [["bde"], ["bde"], ["acf", "bde"], ["acf", "bde"]]
+
+
+def test_a_site_with_most_of_the_rows_does_not_make_most_of_the_sum():
+    learners = {"a": Seeker(1, samples=300, rate=1)} | dict.fromkeys("bc", Seeker(0, rate=1))
+    federation = Federation(3, learners, strategy="fedavg")
+    federation.play_round()
+    assert federation.candidates()[0] == pytest.approx([150 / 350] * 5, abs=1e-3)

@@ -168,6 +168,15 @@ def test_a_model_does_not_come_with_another_models_results():
     assert_refused(cheat.ask_changed("a", question, blobs, models=(family,)), "another model")
 
 
+def test_nor_is_a_sum_about_one_model_taken_in_as_about_another():
+    cheat = Cheat(3, kind=Judging, rounds=1)
+    question = second_stage(cheat, "evaluation").asked["a"]
+    family, blobs = cheat.forged(0.3, round=1)
+    cheat.participants["a"] = cheat.participant("a")  # as a site that added to none of them
+    answer = cheat.ask_changed("a", question, [*blobs, question.packet.blobs[1]], model=family)
+    assert_refused(answer, "failed its check")
+
+
 def test_results_are_not_delivered_before_their_sums():
     cheat = Cheat(3, kind=Judging, rounds=1)
     cheat.until("evaluation")
@@ -282,6 +291,15 @@ def test_but_not_to_another_question():
     other_sums.learners["c"].random = np.random.default_rng(9)
     other_sums.until("train")
     assert other_sums.learners["a"].charges == 1
+
+
+def test_nor_about_other_data():
+    paying_sites().until("train")
+    again = paying_sites()
+    again.learners["a"].digest = "of an edited file"
+    reopen(again, "a")
+    again.until("train")
+    assert again.learners["a"].charges == 2
 
 
 def test_nothing_is_paid_for_a_group_that_is_refused():

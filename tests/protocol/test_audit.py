@@ -186,7 +186,7 @@ def test_a_site_refuses_a_bound_that_its_strategy_lacks():
 
 
 def test_nothing_finer_than_the_error_of_encryption_is_reported():
-    learners = {"a": Wanderer(0), "b": Wanderer(0), "c": Wanderer(1.2 * 2**-20)}
+    learners = {"a": Wanderer(2**-24), "b": Wanderer(0), "c": Wanderer(1.2 * 2**-20)}
     federation = Federation(3, learners, SIZE, rounds=4)
     for _ in range(4):
         federation.fill(train := federation.until("train"))

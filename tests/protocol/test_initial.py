@@ -10,8 +10,11 @@ from support import NAMES, Federation, Seeker, flat
 from torch import nn
 
 from fedga_secure.crypto import release
+from fedga_secure.crypto.wire import EncryptedModel
 from fedga_secure.errors import QuorumError
 from fedga_secure.protocol import messages as m
+from fedga_secure.protocol.pedigree import UNCHANGED, Parent
+from fedga_secure.protocol.server import breeding
 
 ADVICE = "Never take a partner's file on trust"
 
@@ -189,15 +192,41 @@ def test_a_new_draw_rests_on_a_groups_worth_of_signed_statements():
     """Or else one site could choose the spread."""
     cheat = Cheat(3, models={name: partial(built, mlp, at) for at, name in enumerate("abc")})
     cheat.until("train")
-    statements = cheat.progress.families["candidates"].statements
+    signed = cheat.progress.families["candidates"].statements
 
-    def accepts(statements):
-        family = cheat.progress.families["candidates"].model_copy(update={"statements": statements})
-        blobs = [cheat.server.state.models["candidates"][0].blob]
-        return cheat.ask("a", m.Compare(family=family), blobs)
+    def differing(statements):
+        proposed = cheat.ask("a", m.Propose(statements=statements))
+        parent, upload = Parent.initial(proposed.reply.body.nonce), proposed.packet.blobs[0]
+        family, (model,) = breeding.children(
+            cheat.server._caller, [parent], [EncryptedModel(upload)], [UNCHANGED]
+        )
+        family.statements = statements
+        return cheat.ask("b", m.Compare(family=family), [model.blob]).reply.body.differing
 
-    assert not accepts(statements).reply.body.differing
-    assert accepts({name: statements[name] for name in "ab"}).reply.body.differing
-    assert_refused(accepts(statements | {"c": statements["b"]}), "forged")
+    assert not differing(signed)
+    assert differing({name: signed[name] for name in "ab"})
     hello = cheat.ask("c", m.Invite(terms=cheat.agreement.terms, model=None)).packet.head
-    assert_refused(accepts(statements | {"c": hello}), "has not said how")
+    for head, cause in [(signed["b"], "forged"), (hello, "has not said how")]:
+        assert_refused(cheat.ask("a", m.Propose(statements=signed | {"c": head})), cause)
+
+
+@pytest.mark.parametrize("factor", [0.87, 1.15])
+def test_no_one_site_sets_the_spread(factor):
+    copies = [built(mlp, seed) for seed in range(3)]
+    usual = agreed(copies)[0].weight.std()
+    copies[0][0].weight.data *= factor
+    assert 0.95 < agreed(copies)[0].weight.std() / usual < 1.05
+
+
+def test_a_site_takes_no_new_draw_of_quite_another_spread_than_its_own():
+    copies = [built(mlp, seed) for seed in range(4)]
+    copies[3][0].weight.data *= 3
+    assert federation_of(copies).play_round().left_out == {"d": m.PROBLEMS["initial"]}
+
+
+def test_the_model_of_an_earlier_run_is_never_drawn_again():
+    federation = federation_of([built(mlp, seed) for seed in range(3)])
+    for name in "abc":
+        federation.restart(name, start="an earlier run")
+    with pytest.raises(QuorumError, match="copies of the initial model differ"):
+        federation.until("train")

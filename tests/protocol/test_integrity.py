@@ -241,3 +241,10 @@ def test_a_request_that_is_about_one_model_carries_one():
     cheat.until("train")
     family, blobs = cheat.forged(0.1, 0.2, round=1)
     assert_refused(cheat.ask("a", m.Compare(family=family), blobs), "must carry one model")
+
+
+def test_an_old_model_is_not_passed_off_as_a_later_rounds_by_a_parent_of_no_weight():
+    cheat, _ = second_round()
+    first, second = cheat.progress.ancestors
+    answer = bred(cheat, blend(800, 0), described=[first._replace(round=0), second])
+    assert_refused(answer, "no part of the round")
