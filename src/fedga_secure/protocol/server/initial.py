@@ -52,8 +52,7 @@ def _propose(
     """Have the first who answers propose its copy, and everyone compare it with its own."""
     state, failures = caller.state, dict[str, str]()
     for proposer in proposers:
-        call = Call([proposer], m.Propose(statements=dict(statements or {})))
-        inbox = yield from caller.ask(call, expecting=Expecting(upload=state.progress.packing))
+        inbox = yield from _ask_for_copy(caller, proposer, statements or {})
         failures |= inbox.failures()
         if proposed := inbox.replies(m.Proposed).get(proposer):
             break
@@ -75,6 +74,12 @@ def _propose(
 
     quorum = at_least(caller.settings.fewest, m.Compared)
     return proposer, (yield from admission.ask_admitting(caller, calls, quorum))
+
+
+def _ask_for_copy(caller: Caller, proposer: str, statements: Mapping[str, bytes]) -> Steps[Inbox]:
+    call = Call([proposer], m.Propose(statements=dict(statements)))
+    expecting = Expecting(upload=caller.progress.packing)
+    return (yield from admission.ask_admitting(caller, lambda: [call], expecting))
 
 
 def _accepting(compared: Inbox) -> list[str]:
