@@ -27,7 +27,6 @@ def test_an_analysis_in_one_process():
     assert result.analysis == pytest.approx(true_accuracy(result.model), abs=1e-6)
 
 
-@pytest.mark.xfail(reason="the server's page assumes rounds", strict=True)
 def test_an_analysis_without_a_model_outlasts_a_restart_and_the_server_learns_no_result(parties):
     parties.agree("abc", settings="", parts="").start("hub")
     uploading = Gate("a.collect.pool").close()

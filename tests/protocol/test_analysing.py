@@ -70,9 +70,7 @@ def restarting_run(at, site, losing_key):
     ("site", "losing_key"),
     [
         ("a", False),
-        pytest.param(
-            "a", True, marks=pytest.mark.xfail(strict=True, reason="a proposer gets no new key")
-        ),
+        ("a", True),
     ],
 )
 def test_a_site_that_restarts_before_any_request_gets_the_joint_results(site, losing_key):

@@ -38,6 +38,8 @@ def page(
 
 def run_page(summary: Summary, history: Sequence[RoundRecord], record: RunRecord) -> str:
     """Return the report of a local run, or of a federation's server."""
+    if not summary.values:
+        return _analysis_page(summary, record)
     sections = [
         *_results(summary),
         rounds.training(summary, history),
@@ -51,6 +53,19 @@ def run_page(summary: Summary, history: Sequence[RoundRecord], record: RunRecord
     if record.party == SERVER:
         lead += " This is the server's report; any test results are in each site's."
     return document(_title(summary), lead, sections, _alarm(summary.scheme))
+
+
+def _analysis_page(summary: Summary, record: RunRecord) -> str:
+    sections = [
+        Section("The run", facts=summary.course(), notes=summary.notes),
+        Section("Privacy statement", facts=list(summary.privacy.items())),
+        Section("Record", facts=record.facts()),
+    ]
+    lead = (
+        f"{units.counted(len(summary.samples), 'participant')} under {summary.scheme}, with no "
+        "model. This is the server's report; only the sites have the result."
+    )
+    return document("Joint analysis", lead, sections, _alarm(summary.scheme, "numbers"))
 
 
 def site_page(summary: SiteSummary, record: RunRecord) -> str:
@@ -78,8 +93,8 @@ def evaluation_page(tested: Tested, lead: str) -> str:
     return document(_title(tested), lead, [*_results(tested), *notes])
 
 
-def _alarm(scheme: str) -> str:
-    return "Not encrypted: the server saw every participant's model." if scheme == "plain" else ""
+def _alarm(scheme: str, sent: str = "model") -> str:
+    return f"Not encrypted: the server saw every participant's {sent}." if scheme == "plain" else ""
 
 
 def _title(tested: Tested) -> str:

@@ -56,6 +56,22 @@ class Statement:
         guarantee = Guarantee.agreed(self.settings.privacy)
         return guarantee.amend(found) if guarantee else found
 
+    def of_an_analysis(self) -> dict[str, str]:
+        """Return the text for a run that summed a user's own statistic, and had no model."""
+        server = "The settings, who took part, their numbers of people, timings and sums' sizes."
+        if self._is_plain:
+            how, server = "NOT ENCRYPTED", f"EVERY SITE'S NUMBERS, NOT ENCRYPTED. {server}"
+        else:
+            how = f"encrypted ({self.settings.scheme}) and masked"
+            server += " It had no key, so it read no sum, unless its operator also ran a site."
+        return {
+            "Where it ran": " ".join(self._place()),
+            "What left a site": f"Its number of people, and, {how}, what its analysis yielded.",
+            "The server saw": server,
+            "Each site saw": "Every sum over the sites, from which it can take its own part.",
+            "Not promised": "That the sums hide single people. That depends on the analysis.",
+        }
+
     @property
     def _is_private(self) -> bool:
         return self.settings.privacy is not None

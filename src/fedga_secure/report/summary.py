@@ -114,6 +114,14 @@ class Summary(Tested):
 
     def course(self) -> Facts:
         """Say how the run went."""
+        if not self.values:
+            joined = [name for name, count in self.samples.items() if count is not None]
+            return [
+                ("Analysis", f"{self.stop}; no model was trained"),
+                ("Sites", ", ".join(joined)),
+                ("Time", units.duration(self.seconds)),
+                ("Bytes", units.size(self.other_bytes)),
+            ]
         rounds = f"{self.rounds} ({self.stop})"
         if self.final_round != self.rounds:
             rounds += f"; {_model_of(self.final_round)}"
@@ -140,6 +148,8 @@ class Summary(Tested):
 
     def facts(self) -> Facts:
         """Return the lines that the terminal shows at the end."""
+        if not self.values:
+            return [*self.course(), ("The server saw", self.privacy["The server saw"])]
         return [
             *super().facts(),
             *self.course(),

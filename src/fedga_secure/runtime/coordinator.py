@@ -109,6 +109,7 @@ class Coordinator:
         stop = stop or progress.stop
         assert progress.model and stop
         regroupings = sum(record.regrouped for record in history)
+        statement = Statement(agreement.settings, networked, regroupings)
         return Summary(
             scheme=agreement.settings.scheme,
             strategy=agreement.settings.strategy,
@@ -131,7 +132,7 @@ class Coordinator:
             other_bytes=progress.other_bytes,
             seconds=round(time.perf_counter() - self._start, 3),
             guarantee=Guarantee.agreed(agreement.settings.privacy),
-            privacy=Statement(agreement.settings, networked, regroupings).paragraphs(),
+            privacy=statement.paragraphs() if progress.has_model else statement.of_an_analysis(),
         )
 
     def unfinished_business(self) -> list[str]:
