@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from support import NAMES, Federation, Seeker, vector
 
-from fedga_secure.aggregation.messages import WHOLE, Collect, Label, Member, Retry, Reveal
+from fedga_secure.aggregation.group_rule import WHOLE
+from fedga_secure.aggregation.messages import Collect, Label, Member, Retry, Reveal
 from fedga_secure.crypto import ckks
 from fedga_secure.crypto.engine import Placement
 from fedga_secure.crypto.wire import EncryptedModel

@@ -3,7 +3,7 @@ import pytest
 from scripted import Scripted, groups
 from support import NAMES, Seeker
 
-from fedga_secure.aggregation.messages import WHOLE
+from fedga_secure.aggregation.group_rule import WHOLE
 from fedga_secure.evolution import grouping, steps
 from fedga_secure.evolution.parents import Plan
 from fedga_secure.settings.run import MAX_GROUP_SIZE, Settings

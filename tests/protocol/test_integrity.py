@@ -9,7 +9,7 @@ from cheating import Cheat, Pooling, Private, assert_refused
 from support import ROOT, Seeker, flat, vector
 
 import fedga_secure as fedga
-from fedga_secure.aggregation.messages import WHOLE
+from fedga_secure.aggregation.group_rule import WHOLE
 from fedga_secure.errors import CorruptionError
 from fedga_secure.protocol import messages as m
 from fedga_secure.protocol.envelope import Packet

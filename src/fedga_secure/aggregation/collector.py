@@ -5,7 +5,8 @@ from functools import cached_property
 from pathlib import Path
 
 from fedga_secure.aggregation import masks
-from fedga_secure.aggregation.messages import WHOLE, Collect, Label, Member, Offer
+from fedga_secure.aggregation.group_rule import WHOLE
+from fedga_secure.aggregation.messages import Collect, Label, Member, Offer
 from fedga_secure.crypto.server_key import ServerKey
 from fedga_secure.crypto.wire import EncryptedModel
 

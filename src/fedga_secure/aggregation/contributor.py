@@ -10,9 +10,9 @@ from typing import NamedTuple
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from fedga_secure.aggregation import group_rule, masks
+from fedga_secure.aggregation.group_rule import WHOLE
 from fedga_secure.aggregation.masks import Subject
 from fedga_secure.aggregation.messages import (
-    WHOLE,
     Collect,
     Label,
     Member,

@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping
 from fedga_secure.errors import PrivacyError
 from fedga_secure.settings.run import Settings
 
+WHOLE = 1 << 16  # a group's share is counted in these parts, so that adding shares up is exact
+
 
 def weights(samples: Mapping[str, int], settings: Settings) -> dict[str, int]:
     """Sample counts, the largest lowered only as far as `max_share` demands.

@@ -4,13 +4,13 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
+from fedga_secure.aggregation.group_rule import WHOLE
 from fedga_secure.crypto import streams
 from fedga_secure.records import Record
 from fedga_secure.settings.run import MAX_PARTICIPANTS, Name
 
 MAX_SAMPLES = 10**9
 MAX_ATTEMPTS = 8  # at one sum
-WHOLE = 1 << 16  # shares are counted in these parts, so that adding them up is exact
 
 Samples = Annotated[int, Field(ge=1, le=MAX_SAMPLES)]
 Share = Annotated[int, Field(ge=1, le=WHOLE)]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedga_secure.aggregation.messages import WHOLE
+from fedga_secure.aggregation.group_rule import WHOLE
 from fedga_secure.evolution import grouping, weighing
 from fedga_secure.evolution.grouping import Groups
 from fedga_secure.settings.run import MAX_GROUP_SIZE, MAX_GROUPS, Settings

@@ -12,8 +12,9 @@ from typing import Annotated, NamedTuple, Self
 import numpy as np
 from pydantic import Field
 
+from fedga_secure.aggregation.group_rule import WHOLE
 from fedga_secure.aggregation.masks import Subject
-from fedga_secure.aggregation.messages import WHOLE, Label
+from fedga_secure.aggregation.messages import Label
 from fedga_secure.arrays import Floats
 from fedga_secure.crypto import streams
 from fedga_secure.crypto.genes import Pedigree, Source

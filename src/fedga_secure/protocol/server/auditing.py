@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Sequence
 
-from fedga_secure.aggregation.messages import WHOLE
+from fedga_secure.aggregation.group_rule import WHOLE
 from fedga_secure.crypto import folds
 from fedga_secure.evolution import bounding
 from fedga_secure.evolution.watch import GroupAudit

@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from fedga_secure.aggregation import group_rule
-from fedga_secure.aggregation.messages import WHOLE
+from fedga_secure.aggregation.group_rule import WHOLE
 from fedga_secure.errors import QuorumError, bullets
 from fedga_secure.evolution import steps
 from fedga_secure.evolution.population import Report

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedga_secure.aggregation.contributor import Sent
-from fedga_secure.aggregation.messages import WHOLE, Label
+from fedga_secure.aggregation.group_rule import WHOLE
+from fedga_secure.aggregation.messages import Label
 from fedga_secure.crypto import folds
 from fedga_secure.errors import RefusedError
 from fedga_secure.evolution.bounding import Bound

@@ -6,7 +6,8 @@ from typing import cast
 
 import numpy as np
 
-from fedga_secure.aggregation.messages import WHOLE, Label
+from fedga_secure.aggregation.group_rule import WHOLE
+from fedga_secure.aggregation.messages import Label
 from fedga_secure.arrays import Floats
 from fedga_secure.crypto import folds
 from fedga_secure.crypto.genes import Pedigree
