@@ -13,11 +13,11 @@ class Scripted(Federation):
 
     @property
     def state(self):
-        return self.progress.memory
+        return self.progress.evolution
 
     @property
     def excluded(self):
-        return sorted(self.state.watch.excluded)
+        return sorted(self.state.defence.excluded)
 
     @property
     def children(self):

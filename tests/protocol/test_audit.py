@@ -9,7 +9,7 @@ from support import Federation, Seeker, vector
 
 from fedga_secure.aggregation.messages import Revealed
 from fedga_secure.errors import QuorumError
-from fedga_secure.evolution import watch
+from fedga_secure.evolution import defence
 from fedga_secure.genome.layout import GENE_SIZE
 from fedga_secure.protocol import messages as m
 
@@ -94,15 +94,15 @@ def test_a_long_update_is_shortened_and_flagged_but_not_left_out():
     federation = Federation(4, {"a": Seeker(60, rate=1)}, rounds=1)
     federation.until("assess")
     assert federation.candidates()[0] == pytest.approx([0.3 * 3 / 4] * 5, abs=0.003)
-    assert (federation.records[0].flagged, left_out(federation)) == ({"a": watch.SHORTENED}, [])
+    assert (federation.records[0].flagged, left_out(federation)) == ({"a": defence.SHORTENED}, [])
 
 
 def test_a_site_that_admits_to_a_long_upload_is_excluded_at_once():
     federation = Federation(4, {"a": Wanderer(1)} | dict.fromkeys("bcd", Wanderer(0.01)), SIZE)
     cheat(federation, "a", admitting=True)
     federation.until()
-    excluded = {"a": f"excluded: {watch.CHEATED}"}
-    assert left_out(federation) == [dict.fromkeys("abcd", watch.FAILED)] + [excluded] * 3
+    excluded = {"a": f"excluded: {defence.CHEATED}"}
+    assert left_out(federation) == [dict.fromkeys("abcd", defence.FAILED)] + [excluded] * 3
 
 
 @pytest.mark.parametrize("count", [5, 9])
@@ -112,14 +112,14 @@ def test_a_site_that_lies_about_its_upload_is_found_and_never_enters_a_model(cou
     for _ in range(10):
         cheat(federation, "e", admitting=False)
         assert federation.candidates()[0].std() < 0.05
-    assert list(federation.progress.memory.watch.excluded) == ["e"]
+    assert list(federation.progress.evolution.defence.excluded) == ["e"]
 
 
 def test_three_sites_can_only_stop_and_say_so():
     federation = Federation(3, {"a": Wanderer(1)} | dict.fromkeys("bc", Wanderer(0.01)), SIZE)
     for _ in range(5):
         cheat(federation, "a", admitting=False)
-    with pytest.raises(QuorumError, match=watch.FAILED):
+    with pytest.raises(QuorumError, match=defence.FAILED):
         federation.until()
 
 
@@ -136,8 +136,8 @@ def test_without_a_majority_nothing_is_bred_and_nobody_is_suspected():
     federation = Federation(4, rounds=1)
     federation.fill(federation.until("audit"), offline="ab")
     federation.until("train")
-    assert left_out(federation) == [dict.fromkeys("abcd", watch.UNAUDITED)]
-    assert not federation.progress.memory.watch.suspects
+    assert left_out(federation) == [dict.fromkeys("abcd", defence.UNAUDITED)]
+    assert not federation.progress.evolution.defence.suspects
 
 
 def test_a_site_answers_one_audit_in_a_round():

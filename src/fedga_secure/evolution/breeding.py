@@ -10,7 +10,7 @@ from fedga_secure.arrays import Floats
 from fedga_secure.evolution import children, weighing
 from fedga_secure.evolution.grouping import Groups
 from fedga_secure.evolution.population import Group, Mutation, Pool, Reports
-from fedga_secure.evolution.state import Memory, Rules
+from fedga_secure.evolution.state import Algorithm, EvolutionState
 from fedga_secure.recipe import Blend, averaging, max_noise
 from fedga_secure.settings.run import Settings
 
@@ -18,7 +18,7 @@ WARM_UP = 4  # rounds until momentum is at full strength
 
 
 @dataclass(frozen=True)
-class Brood:
+class Offspring:
     """A round's children, as weights that the server applies to ciphertexts."""
 
     groups: list[Group]
@@ -27,43 +27,48 @@ class Brood:
 
 
 def breed(
-    rules: Rules, memory: Memory, round: int, sums: Sequence[Groups], reports: Reports, last: bool
-) -> tuple[Memory, Brood]:
+    algorithm: Algorithm,
+    state: EvolutionState,
+    round: int,
+    sums: Sequence[Groups],
+    reports: Reports,
+    last: bool,
+) -> tuple[EvolutionState, Offspring]:
     """Cross over and mutate. `sums` has, for each parent, the groups that were added into it."""
-    strategy = rules.strategy
-    groups = [_weigh(rules.settings, each, reports) for each in sums]
-    siblings = _wants_siblings(rules.settings, memory, last)
-    pool = Pool(round, tuple(groups), rules.genes, siblings, rules.random(round, "breed"))
+    strategy = algorithm.strategy
+    groups = [_weigh(algorithm.settings, each, reports) for each in sums]
+    siblings = _wants_siblings(algorithm.settings, state, last)
+    pool = Pool(round, tuple(groups), algorithm.genes, siblings, algorithm.random(round, "breed"))
     parents = children.as_parents(strategy.cross(pool), pool)
     mutation = Mutation() if last else strategy.mutate(pool, len(parents))
 
     is_crowded = any(reports[name].crowded for group in groups for name in group.weights)
-    momentum = 0.0 if last or is_crowded else _momentum(rules, memory)
-    lineage = _lineage(memory, groups, reports) if momentum else np.zeros((len(groups), 0))
-    most_noise = max_noise(rules.settings.max_weight)
+    momentum = 0.0 if last or is_crowded else _momentum(algorithm, state)
+    lineage = _lineage(state, groups, reports) if momentum else np.zeros((len(groups), 0))
+    most_noise = max_noise(algorithm.settings.max_weight)
     blends = children.blends(pool, parents, lineage, momentum, mutation, most_noise)
-    memory = replace(
-        memory,
-        trained=memory.trained + 1,
+    state = replace(
+        state,
+        trained=state.trained + 1,
         bred_in=round,
         parents=tuple(tuple(row) for row in parents.mean(1).tolist()),
         momentum=momentum,
     )
-    return memory, Brood(groups, blends, momentum)
+    return state, Offspring(groups, blends, momentum)
 
 
-def first_parent(memory: Memory) -> Blend:
+def first_parent(state: EvolutionState) -> Blend:
     """Return the first candidate without momentum or mutation, as weights on the ancestors."""
-    return averaging(np.array(memory.parents[0]))
+    return averaging(np.array(state.parents[0]))
 
 
-def _momentum(rules: Rules, memory: Memory) -> float:
-    if rules.strategy.adaptive_momentum and not memory.guard.trusts_momentum:
+def _momentum(algorithm: Algorithm, state: EvolutionState) -> float:
+    if algorithm.strategy.adaptive_momentum and not state.tracker.trusts_momentum:
         return 0.0
-    return rules.strategy.momentum * min(1, (memory.trained + 1) / WARM_UP)
+    return algorithm.strategy.momentum * min(1, (state.trained + 1) / WARM_UP)
 
 
-def _wants_siblings(settings: Settings, memory: Memory, last: bool) -> bool:
+def _wants_siblings(settings: Settings, state: EvolutionState, last: bool) -> bool:
     """They cost a download each, so by default only when the loss stops falling, and at the end."""
     if last and settings.per_round:
         return False  # everyone would fetch them, which costs as much as many rounds
@@ -71,8 +76,8 @@ def _wants_siblings(settings: Settings, memory: Memory, last: bool) -> bool:
         return False  # nobody would score them
     every = settings.evolution.siblings_every
     if every is None:
-        return last or (memory.momentum > 0 and not memory.guard.trusts_momentum)
-    return every > 0 and (last or memory.trained % every == 0)
+        return last or (state.momentum > 0 and not state.tracker.trusts_momentum)
+    return every > 0 and (last or state.trained % every == 0)
 
 
 def _weigh(settings: Settings, groups: Groups, reports: Reports) -> Group:
@@ -86,9 +91,9 @@ def _weigh(settings: Settings, groups: Groups, reports: Reports) -> Group:
     return Group(weights, worth, float(np.average(fitnesses, weights=list(weights.values()))))
 
 
-def _lineage(memory: Memory, groups: Sequence[Group], reports: Reports) -> Floats:
+def _lineage(state: EvolutionState, groups: Sequence[Group], reports: Reports) -> Floats:
     """For each group, the mean of the parents behind its members' picks."""
-    parents = np.array(memory.parents)
+    parents = np.array(state.parents)
     rows = []
     for group in groups:
         picks = [reports[name].pick for name in group.weights]

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedga_secure.evolution import sampling, watch
-from fedga_secure.evolution.guard import leading
+from fedga_secure.evolution import defence, sampling
+from fedga_secure.evolution.defence import GroupAudit
+from fedga_secure.evolution.loss_tracker import leading
 from fedga_secure.evolution.population import Reports
-from fedga_secure.evolution.state import Memory, Rules
-from fedga_secure.evolution.watch import GroupAudit
+from fedga_secure.evolution.state import Algorithm, EvolutionState
 from fedga_secure.settings.run import Settings
 
 ALL_DONE = "all rounds done"
@@ -26,79 +26,81 @@ class Verdict:
     flagged: dict[str, str]  # name -> reason
 
 
-def judge(rules: Rules, memory: Memory, reports: Reports) -> tuple[Memory, Verdict]:
+def judge(
+    algorithm: Algorithm, state: EvolutionState, reports: Reports
+) -> tuple[EvolutionState, Verdict]:
     """Take in a round's reports."""
-    settings, strategy = rules.settings, rules.strategy
+    settings, strategy = algorithm.settings, algorithm.strategy
     flagged: dict[str, str] = {}
-    if strategy.watchful:
-        updated, flagged = watch.observe(
-            memory.watch, memory.watch.counted(reports, settings), settings
+    if strategy.audited:
+        updated, flagged = defence.observe(
+            state.defence, state.defence.counted(reports, settings), settings
         )
-        memory = replace(memory, watch=updated)
+        state = replace(state, defence=updated)
 
-    counted = memory.watch.counted(reports, settings)
+    counted = state.defence.counted(reports, settings)
     leader = leading(counted, strategy.lead)
-    schedule = memory.schedule
-    guard = replace(memory.guard, is_blind=bool(settings.privacy))
+    schedule = state.schedule
+    tracker = replace(state.tracker, is_blind=bool(settings.privacy))
     if settings.per_round:
-        schedule, guard = sampling.track_losses(
-            schedule, guard, memory.trained, memory.bred_in, counted, leader
+        schedule, tracker = sampling.track_losses(
+            schedule, tracker, state.trained, state.bred_in, counted, leader
         )
     else:
-        guard = guard.after(memory.trained, memory.bred_in, counted, leader)
+        tracker = tracker.after(state.trained, state.bred_in, counted, leader)
 
     loss_weights = {
         name: latest.weight
         for name, latest in schedule.latest_losses.items()
-        if name not in memory.watch.excluded
+        if name not in state.defence.excluded
     }
     loss_weights |= {name: report.samples for name, report in counted.items()}
-    memory = replace(
-        memory, schedule=schedule, guard=guard, loss_weights=loss_weights, lead=strategy.lead
+    state = replace(
+        state, schedule=schedule, tracker=tracker, loss_weights=loss_weights, lead=strategy.lead
     )
 
     mean_fitness = float(np.mean([report.fitness for report in counted.values()]))
-    return memory, Verdict(
-        mean_fitness=None if guard.is_blind else mean_fitness,
-        held_out_loss=None if guard.is_blind else guard.loss,
-        new_best=leader if guard.is_best else None,
-        stop=_reason_to_stop(settings, memory, mean_fitness),
+    return state, Verdict(
+        mean_fitness=None if tracker.is_blind else mean_fitness,
+        held_out_loss=None if tracker.is_blind else tracker.loss,
+        new_best=leader if tracker.is_best else None,
+        stop=_reason_to_stop(settings, state, mean_fitness),
         flagged=flagged,
     )
 
 
 def audit(
-    rules: Rules, memory: Memory, audits: Sequence[GroupAudit], reports: Reports
-) -> tuple[Memory, dict[str, str]]:
+    algorithm: Algorithm, state: EvolutionState, audits: Sequence[GroupAudit], reports: Reports
+) -> tuple[EvolutionState, dict[str, str]]:
     """Take in the audits, and return who must sit the round out, with the reason."""
-    updated, failed = watch.audit(memory.watch, audits, reports, rules.settings)
-    return replace(memory, watch=updated), failed
+    updated, failed = defence.audit(state.defence, audits, reports, algorithm.settings)
+    return replace(state, defence=updated), failed
 
 
-def choose(memory: Memory, reports: Reports) -> tuple[Memory, int | None]:
+def choose(state: EvolutionState, reports: Reports) -> tuple[EvolutionState, int | None]:
     """Return the final candidate to keep, or None if an earlier round's was clearly better."""
     weighted = {
         name: replace(reports[name], samples=weight)
-        for name, weight in memory.loss_weights.items()
+        for name, weight in state.loss_weights.items()
         if name in reports
     }
     counted = weighted or reports
-    leader = leading(counted, memory.lead)
-    guard = memory.guard.after(memory.trained, memory.bred_in, counted, leader)
-    return replace(memory, guard=guard), leader if guard.near_best else None
+    leader = leading(counted, state.lead)
+    tracker = state.tracker.after(state.trained, state.bred_in, counted, leader)
+    return replace(state, tracker=tracker), leader if tracker.near_best else None
 
 
-def rescore_best(memory: Memory, reports: Reports) -> Memory:
+def rescore_best(state: EvolutionState, reports: Reports) -> EvolutionState:
     """Take in everyone's loss for the best model, which only a sample had scored."""
     best = {name: report.losses[0] for name, report in reports.items()}
-    return replace(memory, guard=replace(memory.guard, best=best))
+    return replace(state, tracker=replace(state.tracker, best=best))
 
 
-def _reason_to_stop(settings: Settings, memory: Memory, mean_fitness: float) -> str | None:
+def _reason_to_stop(settings: Settings, state: EvolutionState, mean_fitness: float) -> str | None:
     if settings.target_fitness is not None and mean_fitness >= settings.target_fitness:
         return "target fitness reached"
-    if settings.patience and memory.guard.rounds_since_best >= settings.patience:
+    if settings.patience and state.tracker.rounds_since_best >= settings.patience:
         return f"no better held-out loss for {settings.patience} rounds"
-    if memory.trained + 1 >= settings.rounds:
+    if state.trained + 1 >= settings.rounds:
         return ALL_DONE
     return None

@@ -12,7 +12,7 @@ import numpy as np
 
 from fedga_secure.evolution import grouping
 from fedga_secure.evolution.grouping import Groups, Membership
-from fedga_secure.evolution.guard import Guard
+from fedga_secure.evolution.loss_tracker import LossTracker
 from fedga_secure.evolution.population import Report, Reports
 from fedga_secure.settings.run import MAX_GROUPS, Settings
 
@@ -107,8 +107,13 @@ def draw(
 
 
 def track_losses(
-    schedule: Schedule, guard: Guard, trained: int, bred_in: int, reports: Reports, leader: int
-) -> tuple[Schedule, Guard]:
+    schedule: Schedule,
+    tracker: LossTracker,
+    trained: int,
+    bred_in: int,
+    reports: Reports,
+    leader: int,
+) -> tuple[Schedule, LossTracker]:
     """Take in the sample's losses, beside everyone else's latest.
 
     Sites' losses differ more than rounds' do, so each is held against its own at its last turn. A
@@ -118,13 +123,13 @@ def track_losses(
         name: WeightedLoss(report.losses[leader], report.samples)
         for name, report in reports.items()
     }
-    if guard.best:
-        best = dict.fromkeys(latest, fmean(guard.best.values())) | guard.best
-        guard = replace(guard, best=best)
+    if tracker.best:
+        best = dict.fromkeys(latest, fmean(tracker.best.values())) | tracker.best
+        tracker = replace(tracker, best=best)
     everyone = {
         name: Report(samples=weight, losses=(loss,), pick=0, fitness=0)
         for name, (loss, weight) in latest.items()
     }
-    loss_of_sample = Guard().after(trained, bred_in, reports, leader).loss
-    guard = replace(guard.after(trained, bred_in, everyone, 0), loss=loss_of_sample)
-    return replace(schedule, latest_losses=latest), guard
+    loss_of_sample = LossTracker().after(trained, bred_in, reports, leader).loss
+    tracker = replace(tracker.after(trained, bred_in, everyone, 0), loss=loss_of_sample)
+    return replace(schedule, latest_losses=latest), tracker

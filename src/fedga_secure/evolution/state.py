@@ -5,18 +5,18 @@ from typing import Literal
 
 import numpy as np
 
+from fedga_secure.evolution.defence import Defence
 from fedga_secure.evolution.grouping import Membership
-from fedga_secure.evolution.guard import Guard
+from fedga_secure.evolution.loss_tracker import LossTracker
 from fedga_secure.evolution.sampling import Schedule
 from fedga_secure.evolution.strategies import Strategy
-from fedga_secure.evolution.watch import Watch
 from fedga_secure.settings.run import Settings
 
 _STREAMS = {"assign": 0, "breed": 1, "draw": 2}
 
 
 @dataclass(frozen=True)
-class Rules:
+class Algorithm:
     """All that stays the same throughout a run."""
 
     settings: Settings
@@ -29,7 +29,7 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class Memory:
+class EvolutionState:
     """All that evolution carries from round to round."""
 
     trained: int = 0  # rounds that bred children
@@ -41,5 +41,5 @@ class Memory:
     # How the last candidates were judged, and the final ones will be.
     loss_weights: dict[str, int] = field(default_factory=dict)
     lead: float = 0.0
-    guard: Guard = field(default_factory=Guard)
-    watch: Watch = field(default_factory=Watch)
+    tracker: LossTracker = field(default_factory=LossTracker)
+    defence: Defence = field(default_factory=Defence)

@@ -20,20 +20,20 @@ from fedga_secure.evolution.assigning import (
     draw,
     note_sums,
 )
-from fedga_secure.evolution.breeding import Brood, breed, first_parent
+from fedga_secure.evolution.breeding import Offspring, breed, first_parent
 from fedga_secure.evolution.judging import ALL_DONE, Verdict, audit, choose, judge, rescore_best
 from fedga_secure.evolution.population import Reports
-from fedga_secure.evolution.state import Memory, Rules
+from fedga_secure.evolution.state import Algorithm, EvolutionState
 
 __all__ = [
     "ALL_DONE",
     "INCOMPLETE",
     "RESTING",
+    "Algorithm",
     "Assignment",
-    "Brood",
-    "Memory",
+    "EvolutionState",
+    "Offspring",
     "Reports",
-    "Rules",
     "Verdict",
     "assign",
     "attend",

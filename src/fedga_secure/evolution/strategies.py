@@ -22,7 +22,7 @@ class Strategy:
     momentum: float = 0.0
     refining: bool = False  # sites even out the last step before they train
     refining_from: int = 0  # samples in all; with fewer, the weak directions are their own noise
-    watchful: bool = False  # bound and audit updates, and follow each site's conduct
+    audited: bool = False  # bound and audit updates, and follow each site's conduct
     adaptive_momentum: bool = False  # drop momentum while the loss is not improving
     margin: float = 0.0  # how much better than the first a candidate must be, to get picked
     lead: float = 0.0  # and over all sites, to become the global model
@@ -58,7 +58,7 @@ def _named(settings: Settings) -> Strategy:
             refining=not settings.privacy if options.refinement is None else options.refinement,
             refining_from=0 if options.refinement else 4000,
             # Two bounds on one candidate can tell a group's members apart, which pinning forbids.
-            watchful=not settings.groups if options.audit is None else options.audit,
+            audited=not settings.groups if options.audit is None else options.audit,
             adaptive_momentum=True,
             margin=0.5,  # under skew, a small lead only means that a sibling is closer to home
             lead=0.05,
@@ -82,6 +82,6 @@ def _named(settings: Settings) -> Strategy:
         max_groups=options.max_groups or 1,
         momentum=options.momentum or 0.0,
         refining=bool(options.refinement),
-        watchful=bool(options.audit),
+        audited=bool(options.audit),
         pick=options.pick or "before_training",
     )

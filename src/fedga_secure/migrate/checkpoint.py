@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from fedga_secure.config.file import without_labels
 from fedga_secure.errors import ConfigError, CorruptionError
-from fedga_secure.evolution.guard import TOLERANCE
+from fedga_secure.evolution.loss_tracker import TOLERANCE
 from fedga_secure.protocol.server.state import Progress, State
 from fedga_secure.records import Record, parse
 from fedga_secure.settings.run import Settings

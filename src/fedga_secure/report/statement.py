@@ -145,7 +145,7 @@ class Statement:
                 "Its own copy of the config names the columns, and any classes and categories that "
                 "the sites chose to list there. Its outputs hold no class or category."
             )
-        if strategy_for(self.settings).watchful:
+        if strategy_for(self.settings).audited:
             yield (
                 "For the audit it also saw how large each site's update was, and how well it "
                 "agreed with its group's."

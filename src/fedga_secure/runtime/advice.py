@@ -38,7 +38,7 @@ def warnings(
 def notes(settings: Settings, participants: int) -> list[str]:
     if settings.strategy == "genetic" and settings.groups and settings.evolution.audit is None:
         return ["With pinned groups, updates are not audited, so a site that harms is not noticed."]
-    if strategy_for(settings).watchful and participants == settings.min_group_size:
+    if strategy_for(settings).audited and participants == settings.min_group_size:
         return [
             f"{participants} participants are the fewest for a group, so one that does harm "
             "can be flagged, but not left out."

@@ -101,7 +101,7 @@ class LocalRun:
                 coordinator.run(transport, on_round, test=results.test_round)
             except FedGAError as cause:
                 error = transport.explained(cause) if isinstance(cause, QuorumError) else cause
-                if coordinator.progress.memory.trained and not isinstance(error, StorageError):
+                if coordinator.progress.evolution.trained and not isinstance(error, StorageError):
                     results.attach_best_so_far(error)
                 raise error from error.__cause__
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fedga_secure.aggregation.group_rule import WHOLE
 from fedga_secure.crypto import folds
 from fedga_secure.evolution import bounding
-from fedga_secure.evolution.watch import GroupAudit
+from fedga_secure.evolution.defence import GroupAudit
 from fedga_secure.protocol import messages as m
 from fedga_secure.protocol.records import timed
 from fedga_secure.protocol.server.caller import Call, Caller, Steps

@@ -30,6 +30,6 @@ def latest_mean(caller: Caller) -> tuple[Family, EncryptedModel]:
     candidates = progress.families["candidates"]
     if len(candidates.parents) == len(progress.ancestors):  # there was no momentum
         return candidates.only(0), models["candidates"][0]
-    blends = [steps.first_parent(progress.memory)]
+    blends = [steps.first_parent(progress.evolution)]
     family, (model,) = children(caller, progress.ancestors, models["ancestors"], blends)
     return family, model

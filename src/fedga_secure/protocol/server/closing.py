@@ -18,16 +18,16 @@ def assess(caller: Caller) -> Steps[None]:
     progress, state = caller.progress, caller.state
     yield from admission.admit_latecomers(caller)
     scores = yield from _scores(caller, "candidates")
-    memory, choice = steps.choose(progress.memory, scores)
+    evolution, choice = steps.choose(progress.evolution, scores)
     if choice is None and caller.settings.per_round:
-        rescored = steps.rescore_best(progress.memory, (yield from _scores(caller, "best")))
-        memory, choice = steps.choose(rescored, scores)
-    progress.memory, progress.final_loss = memory, memory.guard.loss
+        rescored = steps.rescore_best(progress.evolution, (yield from _scores(caller, "best")))
+        evolution, choice = steps.choose(rescored, scores)
+    progress.evolution, progress.final_loss = evolution, evolution.tracker.loss
     if choice is None:
-        progress.final_round = memory.guard.best_round
+        progress.final_round = evolution.tracker.best_round
     else:
         state.keep_as_best(choice)
-        progress.final_round = memory.bred_in
+        progress.final_round = evolution.bred_in
         progress.final_picks = {name: s.pick for name, s in scores.items() if s.pick != choice}
     progress.phase, progress.ancestors, state.models["ancestors"] = "finish", [], []
     yield Save()
@@ -84,11 +84,11 @@ def dismiss(caller: Caller) -> Steps[None]:
 def suspend(caller: Caller) -> Steps[None]:
     """Hand out the best model of a run that cannot go on."""
     progress = caller.progress
-    if progress.phase == "train" and progress.memory.guard.near_best:
-        (family, model), bred_in = breeding.latest_mean(caller), progress.memory.bred_in
+    if progress.phase == "train" and progress.evolution.tracker.near_best:
+        (family, model), bred_in = breeding.latest_mean(caller), progress.evolution.bred_in
     else:
         family, model = progress.families["best"], caller.state.models["best"][0]
-        bred_in = progress.memory.guard.best_round
+        bred_in = progress.evolution.tracker.best_round
     call = Call(caller.members, m.Suspend(models=(family,), bred_in=bred_in), [model.blob])
     yield from caller.ask(call, expecting=at_least(0, m.Ready))
 

@@ -9,7 +9,7 @@ from fedga_secure.aggregation.group_rule import WHOLE
 from fedga_secure.errors import QuorumError, bullets
 from fedga_secure.evolution import steps
 from fedga_secure.evolution.population import Report
-from fedga_secure.evolution.steps import INCOMPLETE, Rules
+from fedga_secure.evolution.steps import INCOMPLETE, Algorithm
 from fedga_secure.protocol import messages as m
 from fedga_secure.protocol.exchanges import Wait
 from fedga_secure.protocol.pedigree import Parent, least_share
@@ -34,12 +34,12 @@ _ENDINGS: dict[m.Problem, str] = {  # asking again would not help
 }
 
 
-def play(caller: Caller, rules: Rules) -> Steps[None]:
+def play(caller: Caller, algorithm: Algorithm) -> Steps[None]:
     """Play the next round. If too few sites report, it may end the training or be left undone."""
     caller.costs = costs = Costs(round=caller.progress.round + 1)
     try:
-        trained = yield from _train(caller, rules, costs.round)
-        record = (yield from _evolve(caller, rules, trained, costs)) if trained else None
+        trained = yield from _train(caller, algorithm, costs.round)
+        record = (yield from _evolve(caller, algorithm, trained, costs)) if trained else None
     finally:
         caller.costs = None
     if trained and record:
@@ -71,21 +71,21 @@ def as_reports(caller: Caller, replies: Mapping[str, m.Scored]) -> dict[str, Rep
     }
 
 
-def _train(caller: Caller, rules: Rules, round: int) -> Steps[Inbox | None]:
+def _train(caller: Caller, algorithm: Algorithm, round: int) -> Steps[Inbox | None]:
     """The first exchange, if enough sites report. Otherwise it is asked again, or the run ends."""
     progress, members, fewest = caller.progress, caller.members, caller.settings.fewest
     family, best = progress.families["candidates"], progress.families["best"].round
-    train = m.Train(family=family, margin=rules.strategy.margin, best=best)
+    train = m.Train(family=family, margin=algorithm.strategy.margin, best=best)
     candidates = [model.blob for model in caller.state.models["candidates"]]
 
     asked, count, inbox = list[str](), 0, None
     while True:  # a sample grows until enough report, or nobody is left to add
         samples = {name: progress.samples[name] for name in caller.members}
-        progress.memory, wider = steps.draw(rules, progress.memory, round, samples, asked)
+        progress.evolution, wider = steps.draw(algorithm, progress.evolution, round, samples, asked)
         if inbox and set(wider) <= set(asked):
             break
         asked, expecting = wider, at_least(fewest, m.Trained)
-        if progress.members.difference(asked, progress.memory.watch.excluded):
+        if progress.members.difference(asked, progress.evolution.defence.excluded):
             expecting = at_least(0, m.Trained)  # others can be asked instead
         elif len(asked) < fewest:  # those who lack the key are needed
             expecting = replace(at_least(fewest - len(asked), m.Hello), wait=Wait.FOR_QUORUM)
@@ -98,7 +98,7 @@ def _train(caller: Caller, rules: Rules, round: int) -> Steps[Inbox | None]:
     if caller.members != members:  # newcomers, or those who must get the key anew, may be enough
         return None
     for problem, reason in _ENDINGS.items():
-        if progress.memory.trained and count + len(inbox.declined(problem)) >= fewest:
+        if progress.evolution.trained and count + len(inbox.declined(problem)) >= fewest:
             progress.stop, progress.phase = f"in round {round} {reason}", "assess"
             yield Save()
             return None
@@ -106,15 +106,19 @@ def _train(caller: Caller, rules: Rules, round: int) -> Steps[Inbox | None]:
     return None
 
 
-def _evolve(caller: Caller, rules: Rules, trained: Inbox, costs: Costs) -> Steps[RoundRecord]:
+def _evolve(
+    caller: Caller, algorithm: Algorithm, trained: Inbox, costs: Costs
+) -> Steps[RoundRecord]:
     """From the reports to the next candidates: judge, assign groups, sum, audit and breed."""
     progress, round, replies = caller.progress, costs.round, trained.replies(m.Trained)
     reports = as_reports(caller, replies)
-    memory, verdict = steps.judge(rules, progress.memory, reports)
+    evolution, verdict = steps.judge(algorithm, progress.evolution, reports)
     if verdict.new_best is not None:
         caller.state.keep_as_best(verdict.new_best)
-    progress.memory, assignment = steps.assign(rules, memory, round, reports, progress.samples)
-    record = _draft(round, trained, verdict, assignment, progress.memory.watch.excluded)
+    progress.evolution, assignment = steps.assign(
+        algorithm, evolution, round, reports, progress.samples
+    )
+    record = _draft(round, trained, verdict, assignment, progress.evolution.defence.excluded)
 
     # From here on sums may be opened, so the round is never asked for again.
     planned = [name for group in assignment.plan.groups for name in group.names]
@@ -128,19 +132,19 @@ def _evolve(caller: Caller, rules: Rules, trained: Inbox, costs: Costs) -> Steps
         caller, assignment.plan, offers, request, assignment.bound
     )
     sums, missed = collected.sums, collected.failures.keys()
-    progress.memory = steps.attend(progress.memory, round, set(planned) - missed, missed)
+    progress.evolution = steps.attend(progress.evolution, round, set(planned) - missed, missed)
     record.left_out |= collected.failures
     summed_with = [each.group.names for each in sums]
-    progress.memory, record.regrouped = steps.note_sums(progress.memory, summed_with)
+    progress.evolution, record.regrouped = steps.note_sums(progress.evolution, summed_with)
 
     if sums and assignment.bound:
         audits = yield from auditing.ask(caller, sums, assignment.bound)
-        progress.memory, failed = steps.audit(rules, progress.memory, audits, reports)
+        progress.evolution, failed = steps.audit(algorithm, progress.evolution, audits, reports)
         record.left_out |= failed
         sums = [each for each in sums if failed.keys().isdisjoint(each.group.names)]
     if parents := _by_parent(caller, sums):
         with timed(costs.seconds, "mix"):
-            _breed(caller, rules, record, parents, reports, last=bool(verdict.stop))
+            _breed(caller, algorithm, record, parents, reports, last=bool(verdict.stop))
     unused = set(planned).difference(*record.groups, record.left_out)
     record.left_out |= dict.fromkeys(sorted(unused), INCOMPLETE)
     if verdict.stop and (parents or verdict.stop != steps.ALL_DONE):
@@ -158,7 +162,7 @@ def _by_parent(caller: Caller, sums: Sequence[GroupSum]) -> list[list[GroupSum]]
 
 def _breed(
     caller: Caller,
-    rules: Rules,
+    algorithm: Algorithm,
     record: RoundRecord,
     sums: Sequence[Sequence[GroupSum]],
     reports: steps.Reports,
@@ -166,19 +170,19 @@ def _breed(
 ) -> None:
     progress, models = caller.progress, caller.state.models
     groups = [tuple(each.group.names for each in parent) for parent in sums]
-    progress.memory, brood = steps.breed(
-        rules, progress.memory, record.round, groups, reports, last
+    progress.evolution, offspring = steps.breed(
+        algorithm, progress.evolution, record.round, groups, reports, last
     )
 
     parents, totals = [], []
-    for parent, weighed in zip(sums, brood.groups, strict=True):
+    for parent, weighed in zip(sums, offspring.groups, strict=True):
         samples = sum(progress.samples[name] for name in weighed.weights)
         parents.append(Parent(record.round, samples, tuple(each.label for each in parent)))
         parts = [each.total for each in parent]
         totals.append(caller.key.add_up(parts, caller.spool) if len(parts) > 1 else parts[0])
-    ancestors, older = (progress.ancestors, models["ancestors"]) if brood.momentum else ([], [])
+    ancestors, older = (progress.ancestors, models["ancestors"]) if offspring.momentum else ([], [])
     progress.families["candidates"], models["candidates"] = breeding.children(
-        caller, parents + ancestors, totals + older, brood.children
+        caller, parents + ancestors, totals + older, offspring.children
     )
     progress.ancestors, models["ancestors"] = parents, totals
 
@@ -187,14 +191,14 @@ def _breed(
         for parent in groups
         for names in parent
     ]
-    record.momentum = brood.momentum
+    record.momentum = offspring.momentum
     record.capped = any(w != progress.samples[n] for g in record.groups for n, w in g.items())
 
 
 def _check_hope(caller: Caller, record: RoundRecord) -> None:
-    memory = caller.progress.memory
-    empty_rounds = record.round - max(memory.bred_in, memory.trained)
-    if empty_rounds >= MAX_EMPTY and not (caller.progress.stop or memory.watch.searching):
+    evolution = caller.progress.evolution
+    empty_rounds = record.round - max(evolution.bred_in, evolution.trained)
+    if empty_rounds >= MAX_EMPTY and not (caller.progress.stop or evolution.defence.searching):
         reasons = [f"{name}: {why}" for name, why in record.left_out.items()]
         title = f"round {record.round}: no group is complete and passes, time after time"
         raise QuorumError(bullets(title, reasons))

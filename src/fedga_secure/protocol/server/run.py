@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fedga_secure.crypto.wire import EncryptedModel
 from fedga_secure.errors import ConfigError, CorruptionError, QuorumError, bullets
-from fedga_secure.evolution.steps import Rules
+from fedga_secure.evolution.steps import Algorithm
 from fedga_secure.evolution.strategies import Strategy, strategy_for
 from fedga_secure.parties.agreement import Agreement
 from fedga_secure.parties.identity import Identity
@@ -62,7 +62,7 @@ class Server:
             else:
                 yield from closing.dismiss(caller)
         except QuorumError:
-            if progress.memory.trained and progress.is_under_way:
+            if progress.evolution.trained and progress.is_under_way:
                 yield from closing.suspend(caller)
             raise
         except CorruptionError:
@@ -80,11 +80,13 @@ class Server:
             progress.is_under_way = True
             yield Save()
 
-        rules = Rules(caller.settings, self._strategy, max(1, progress.packing.layout.weight_genes))
+        algorithm = Algorithm(
+            caller.settings, self._strategy, max(1, progress.packing.layout.weight_genes)
+        )
         if progress.open_round:  # its sums may have been opened, and are never made twice
             yield from rounds.close(caller, progress.open_round)
         while progress.phase == "train":
-            yield from rounds.play(caller, rules)
+            yield from rounds.play(caller, algorithm)
 
         if progress.phase == "assess":
             yield from closing.assess(caller)

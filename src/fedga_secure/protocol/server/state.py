@@ -10,9 +10,9 @@ from pydantic import Field
 from fedga_secure.crypto.packing import Packing
 from fedga_secure.crypto.server_key import KeyInfo
 from fedga_secure.crypto.wire import EncryptedModel
-from fedga_secure.evolution.guard import Guard
-from fedga_secure.evolution.steps import Memory
-from fedga_secure.evolution.watch import Watch
+from fedga_secure.evolution.defence import Defence
+from fedga_secure.evolution.loss_tracker import LossTracker
+from fedga_secure.evolution.steps import EvolutionState
 from fedga_secure.parties.agreement import Shape
 from fedga_secure.protocol.messages import Phase, Problem, Stage
 from fedga_secure.protocol.pedigree import Family, Parent
@@ -59,7 +59,7 @@ class Progress(Record):
     phase: Literal["train", "assess", "finish", "retired"] = "train"
     round: int = 0  # the last one closed
     open_round: RoundRecord | None = None  # assigned and not yet bred, as if it were to close empty
-    memory: Memory = Field(default_factory=Memory)
+    evolution: EvolutionState = Field(default_factory=EvolutionState)
     families: dict[Literal["candidates", "best"], Family] = Field(default_factory=dict)
     ancestors: list[Parent] = Field(default_factory=list)
 
@@ -82,10 +82,14 @@ class Progress(Record):
         other_bytes: int,
     ) -> Self:
         """Begin a new run, under a new key, that goes on counting from an earlier one."""
-        watch = Watch(excluded=dict.fromkeys(excluded, "excluded: earlier in the study"))
-        guard = Guard(best_round=bred_in, trained_at_best=trained)
-        memory = Memory(trained=trained, bred_in=bred_in, watch=watch, guard=guard)
-        return cls(terms=settings.terms(), round=round, memory=memory, other_bytes=other_bytes)
+        defence = Defence(excluded=dict.fromkeys(excluded, "excluded: earlier in the study"))
+        tracker = LossTracker(best_round=bred_in, trained_at_best=trained)
+        evolution = EvolutionState(
+            trained=trained, bred_in=bred_in, defence=defence, tracker=tracker
+        )
+        return cls(
+            terms=settings.terms(), round=round, evolution=evolution, other_bytes=other_bytes
+        )
 
     def analysis(self, phase: Phase) -> AnalysisProgress:
         """Return how far the analysis before training, or after it, has come."""

@@ -61,7 +61,7 @@ class ModelWorker:
         count = self.genome.layout.weights
         self._error = bounding.error(count, settings.max_weight)
         # Sites that share a store are sent the same first candidate, and one copy does for all.
-        needs_first = count > 0 and (strategy.watchful or strategy.refining)
+        needs_first = count > 0 and (strategy.audited or strategy.refining)
         self._first = models.snapshots.reserve("first", self.genome) if needs_first else None
         self._refiner = Refiner(name, self.genome, models.snapshots, strategy, self._error)
         self._reach = Reach()
@@ -119,7 +119,7 @@ class ModelWorker:
             with timed(self._seconds, "train"):
                 update = Update(self._first, weights, self.genome.layout, self._error)
                 breadth = self._refiner.finish(update)
-            if self._strategy.watchful:
+            if self._strategy.audited:
                 fields |= {"length": update.length, "breadth": breadth, "response": response}
                 bounded = update
         self._round = _Round(round, bounded)

@@ -39,7 +39,7 @@ class GroupAudit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Watch:
+class Defence:
     """What is known against each site."""
 
     first_length: float = 0.0  # the median in the first round
@@ -64,19 +64,21 @@ class Watch:
         return {name: replace(admitted[name], samples=weight) for name, weight in weights.items()}
 
 
-def observe(watch: Watch, reports: Reports, settings: Settings) -> tuple[Watch, dict[str, str]]:
+def observe(
+    defence: Defence, reports: Reports, settings: Settings
+) -> tuple[Defence, dict[str, str]]:
     """Take in the admitted sites' reports, and return who is flagged, with the reason."""
-    watch = replace(watch, records=conduct.observe(watch.records, reports))
-    flagged = dict.fromkeys(sorted(watch.suspects.keys() & reports.keys()), SUSPECTED)
+    defence = replace(defence, records=conduct.observe(defence.records, reports))
+    flagged = dict.fromkeys(sorted(defence.suspects.keys() & reports.keys()), SUSPECTED)
     for name, report in reports.items():
-        if finding := watch.records[name].finding(report.samples):
+        if finding := defence.records[name].finding(report.samples):
             flagged[name] = finding.reason
             if finding.certain:
-                watch = _exclude(watch, name, finding.reason, reports, settings)
-    return watch, {name: why for name, why in flagged.items() if name not in watch.excluded}
+                defence = _exclude(defence, name, finding.reason, reports, settings)
+    return defence, {name: why for name, why in flagged.items() if name not in defence.excluded}
 
 
-def bound(watch: Watch, reports: Reports) -> tuple[Watch, float | None]:
+def bound(defence: Defence, reports: Reports) -> tuple[Defence, float | None]:
     """Return twice the median update's length, but never less than the first round's median.
 
     Updates shrink at sites that have nothing left to learn, and the one site that holds a rare
@@ -84,10 +86,10 @@ def bound(watch: Watch, reports: Reports) -> tuple[Watch, float | None]:
     """
     told = [report for report in reports.values() if report.length]
     if not told:
-        return watch, None
+        return defence, None
     middle = bounding.median([r.length for r in told], [r.samples for r in told])
-    watch = replace(watch, first_length=watch.first_length or middle)
-    return watch, max(2 * middle, watch.first_length)
+    defence = replace(defence, first_length=defence.first_length or middle)
+    return defence, max(2 * middle, defence.first_length)
 
 
 def shortened(reports: Reports, limit: float | None) -> dict[str, str]:
@@ -98,25 +100,25 @@ def shortened(reports: Reports, limit: float | None) -> dict[str, str]:
 
 
 def search(
-    watch: Watch, names: Sequence[str], settings: Settings, random: np.random.Generator
-) -> tuple[Watch, Groups | None]:
+    defence: Defence, names: Sequence[str], settings: Settings, random: np.random.Generator
+) -> tuple[Defence, Groups | None]:
     """Return groups whose audit will tell the suspects apart, if there are any and it may."""
     shuffled = grouping.shuffled(names, random)
-    suspects = [name for name in shuffled if name in watch.suspects]
-    is_allowed = not settings.groups and watch.regroupings < settings.evolution.max_regroupings
+    suspects = [name for name in shuffled if name in defence.suspects]
+    is_allowed = not settings.groups and defence.regroupings < settings.evolution.max_regroupings
     if not (suspects and is_allowed and len(names) > settings.min_group_size):
-        return replace(watch, searching=False), None
-    dealt = suspects + [name for name in shuffled if name not in watch.suspects]
+        return replace(defence, searching=False), None
+    dealt = suspects + [name for name in shuffled if name not in defence.suspects]
     count = min(MAX_GROUPS, len(names) // settings.min_group_size)
     if count == 1 and len(suspects) > 1:
-        dealt.remove(sorted(suspects)[watch.regroupings % len(suspects)])
+        dealt.remove(sorted(suspects)[defence.regroupings % len(suspects)])
     groups = tuple(tuple(sorted(dealt[index::count])) for index in range(count))
-    return replace(watch, searching=True, regroupings=watch.regroupings + 1), groups
+    return replace(defence, searching=True, regroupings=defence.regroupings + 1), groups
 
 
 def audit(
-    watch: Watch, audits: Sequence[GroupAudit], reports: Reports, settings: Settings
-) -> tuple[Watch, dict[str, str]]:
+    defence: Defence, audits: Sequence[GroupAudit], reports: Reports, settings: Settings
+) -> tuple[Defence, dict[str, str]]:
     """Take in the audits, and return who must sit the round out, with the reason."""
     left_out: dict[str, str] = {}
     for group, limit, claims, lengths, auditors in audits:
@@ -126,48 +128,50 @@ def audit(
             continue
         weights = group_rule.weights({name: reports[name].samples for name in group}, settings)
         overdrafts = {
-            name: limit.overdrawn(watch.overdrafts.get(name, 0), claim)
+            name: limit.overdrawn(defence.overdrafts.get(name, 0), claim)
             for name, claim in bounding.claims_of(weights, claims, length).items()
         }
         overdrawn = {name for name in overdrafts if overdrafts[name] > bounding.OVERDRAFT}
         if overdrafts and not overdrawn:
-            suspects = {name: n for name, n in watch.suspects.items() if name not in group}
-            watch = replace(watch, suspects=suspects, overdrafts=watch.overdrafts | overdrafts)
+            suspects = {name: n for name, n in defence.suspects.items() if name not in group}
+            defence = replace(
+                defence, suspects=suspects, overdrafts=defence.overdrafts | overdrafts
+            )
             continue
         left_out |= dict.fromkeys(group, FAILED)
         confessed = sorted(overdrawn & claims.keys())
-        watch = _blame(watch, confessed or group, bool(confessed), reports, settings)
-    return watch, left_out
+        defence = _blame(defence, confessed or group, bool(confessed), reports, settings)
+    return defence, left_out
 
 
 def _blame(
-    watch: Watch,
+    defence: Defence,
     names: Sequence[str],
     are_guilty: bool,
     present: Collection[str],
     settings: Settings,
-) -> Watch:
+) -> Defence:
     """At least one of `names` cheated, or each of them if they `are_guilty`."""
     names = [name for name in names if name not in settings.exempt]
-    known = [name for name in names if name in watch.suspects]
-    strikes = {name: watch.suspects.get(name, 0) for name in known or names}
+    known = [name for name in names if name in defence.suspects]
+    strikes = {name: defence.suspects.get(name, 0) for name in known or names}
     if are_guilty:
         strikes = dict.fromkeys(names, STRIKES)
-    elif len(known) == 1 and watch.searching:  # among the same partners, it may be one of them
+    elif len(known) == 1 and defence.searching:  # among the same partners, it may be one of them
         strikes[known[0]] += 1
-    watch = replace(watch, suspects=watch.suspects | strikes)
+    defence = replace(defence, suspects=defence.suspects | strikes)
     for name in (name for name, count in strikes.items() if count >= STRIKES):
-        watch = _exclude(watch, name, CHEATED, present, settings)
-    return watch
+        defence = _exclude(defence, name, CHEATED, present, settings)
+    return defence
 
 
 def _exclude(
-    watch: Watch, name: str, reason: str, present: Collection[str], settings: Settings
-) -> Watch:
-    staying = len(set(present) - watch.excluded.keys() - {name})
-    is_needed = staying < settings.min_group_size or staying <= len(watch.excluded) + 1
+    defence: Defence, name: str, reason: str, present: Collection[str], settings: Settings
+) -> Defence:
+    staying = len(set(present) - defence.excluded.keys() - {name})
+    is_needed = staying < settings.min_group_size or staying <= len(defence.excluded) + 1
     if name in settings.exempt or settings.groups or is_needed:
-        return watch
-    suspects = {other: n for other, n in watch.suspects.items() if other != name}
-    excluded = watch.excluded | {name: f"excluded: {reason}"}
-    return replace(watch, suspects=suspects, excluded=excluded)
+        return defence
+    suspects = {other: n for other, n in defence.suspects.items() if other != name}
+    excluded = defence.excluded | {name: f"excluded: {reason}"}
+    return replace(defence, suspects=suspects, excluded=excluded)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scripted import Scripted, groups
 
-from fedga_secure.evolution import bounding, conduct, watch
+from fedga_secure.evolution import bounding, conduct, defence
 from fedga_secure.evolution.population import Report
 
 GROUPS = [[*"abc"], [*"def"]]
@@ -93,9 +93,9 @@ def reports(lengths, samples):
 
 
 def test_the_bound_follows_the_median_but_not_below_the_first_rounds():
-    known, bounds = watch.Watch(), []
+    known, bounds = defence.Defence(), []
     for usual in (1, 3, 0.01):
-        known, bound = watch.bound(known, reports([1e9] + [usual] * 4, [100] * 5))
+        known, bound = defence.bound(known, reports([1e9] + [usual] * 4, [100] * 5))
         bounds.append(bound)
     assert bounds == [2, 6, 1]
 
@@ -146,7 +146,7 @@ def test_a_pinned_group_that_fails_sits_out_and_stays_as_it_is():
     for _ in range(4):
         record = run.play(liars="e")
         assert (groups(record), record.regrouped) == (["abc"], False)
-    assert record.left_out == dict.fromkeys("def", watch.FAILED)
+    assert record.left_out == dict.fromkeys("def", defence.FAILED)
 
 
 def test_the_worst_fold_of_an_honest_update_at_the_bound_never_overdraws():

@@ -21,7 +21,7 @@ def leading(reports: Mapping[str, Report], lead: float) -> int:
 
 
 @dataclass(frozen=True)
-class Guard:
+class LossTracker:
     """The best losses so far. They are kept by site, so rounds compare whoever took part."""
 
     best_round: int = 0  # the round that bred the best candidate; 0 is the initial model
@@ -35,21 +35,21 @@ class Guard:
 
     def after(
         self, trained: int, bred_in: int, reports: Mapping[str, Report], candidate: int
-    ) -> "Guard":
+    ) -> "LossTracker":
         """Take in the losses of a candidate that was bred in round `bred_in`."""
         losses = {name: report.losses[candidate] for name, report in reports.items()}
         weights = {name: report.samples for name, report in reports.items()}
-        guard = replace(
+        tracker = replace(
             self,
             rounds_since_best=trained - self.trained_at_best,
             loss=trimmed_mean([*losses.values()], [*weights.values()]),
             above_best=_rise(losses, self.best, weights),
             was_above_best=self.above_best,
         )
-        if not guard.is_best:
-            return guard
+        if not tracker.is_best:
+            return tracker
         return replace(
-            guard, best_round=bred_in, best=losses, trained_at_best=trained, rounds_since_best=0
+            tracker, best_round=bred_in, best=losses, trained_at_best=trained, rounds_since_best=0
         )
 
     @property
