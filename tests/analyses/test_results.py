@@ -25,7 +25,7 @@ from fedga_secure.analyses.metrics.judge import (
 from fedga_secure.analyses.metrics.predictions import Predictions
 from fedga_secure.analyses.metrics.results import LEFT_OUT, Task
 from fedga_secure.analyses.sums import add_up
-from fedga_secure.disclosure.counting import NoisyCounting
+from fedga_secure.disclosure.noisy_counting import NoisyCounting
 
 
 @pytest.mark.parametrize("positive", [0, 1])

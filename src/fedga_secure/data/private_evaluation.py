@@ -12,7 +12,7 @@ from fedga_secure.data.evidence import Predictor, beside_truth
 from fedga_secure.data.partition import Part
 from fedga_secure.data.rows import Rows
 from fedga_secure.disclosure.budget import Budget
-from fedga_secure.disclosure.counting import NoisyCounting
+from fedga_secure.disclosure.noisy_counting import NoisyCounting
 from fedga_secure.learning.generators import devices_of, seeded
 from fedga_secure.learning.private import isolation
 from fedga_secure.learning.private.people import RowsByPerson

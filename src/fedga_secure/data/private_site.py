@@ -14,7 +14,7 @@ from fedga_secure.data.preparation import Preparation, measured
 from fedga_secure.data.preprocessing import Preprocessing
 from fedga_secure.data.site import RowLearner
 from fedga_secure.disclosure.budget import Budget
-from fedga_secure.disclosure.counting import NoisyCounting
+from fedga_secure.disclosure.noisy_counting import NoisyCounting
 from fedga_secure.learning import table_model
 from fedga_secure.learning.objective import Objective
 from fedga_secure.learning.private.gradients import Source
