@@ -1,4 +1,4 @@
-"""What refining and following cost a site at 25M parameters, beside encrypting and decrypting.
+"""What refining costs a site at 25M parameters, beside encrypting and decrypting.
 
 FEDGA_WORKERS=1 OMP_NUM_THREADS=1 python benchmarks/refining.py
 """
@@ -9,13 +9,13 @@ import time
 import psutil
 import torch
 from common import publish
-from fedga_secure.protocol.site.following import Follower, Origin
 from torch import nn
 
 import fedga_secure as fedga
 from fedga_secure.evolution.strategies import strategy_for
 from fedga_secure.genome.model import Genome
 from fedga_secure.genome.snapshots import SnapshotStore
+from fedga_secure.protocol.site.refining import Origin, Refiner
 from fedga_secure.protocol.site.updates import Update
 from fedga_secure.settings.run import Settings
 
@@ -42,11 +42,8 @@ def cost(work):
 def main():
     model = nn.ParameterList([0.02 * torch.randn(shape) for shape in SHAPES])
     genome, snapshots = Genome(model, workspace=True), SnapshotStore()
-    follower, count = (
-        Follower("site", genome, snapshots, strategy_for(Settings()), 1e-6),
-        genome.layout.weights,
-    )
-    seconds = {}
+    refiner = Refiner("site", genome, snapshots, strategy_for(Settings()), 1e-6)
+    count, seconds = genome.layout.weights, {}
 
     def train():
         for parameter in model:
@@ -56,11 +53,11 @@ def main():
         for round in range(1, 4):
             first, start = snapshots.save("first", genome), time.thread_time()
             origin = Origin(str(round), round - 1, 0.2 * (round - 1), 0.1, 50_000)
-            follower.begin(round, origin, first, picked_first=True)
+            refiner.begin(round, origin, first, refiner.fold(first), picked_first=True)
             before_training = time.thread_time() - start
             train()
             trained, start = snapshots.save("trained", genome), time.thread_time()
-            follower.finish(Update(first, trained, genome.layout, 1e-6))
+            refiner.finish(Update(first, trained, genome.layout, 1e-6))
             seconds["refining"] = before_training + time.thread_time() - start
 
     _, growth = cost(rounds)
