@@ -72,9 +72,11 @@ def require(module: str, extra: str, purpose: str) -> None:
 
 
 def describe(error: Exception) -> str:
+    """Word any exception for a user. Only a foreign one is named by its type."""
     return str(error) if isinstance(error, FedGAError) else f"{type(error).__name__}: {error}"
 
 
 def bullets(title: str, lines: list[str], most: int = 40) -> str:
+    """Return a message that lists the first `most` of these lines under a title."""
     rest = [f"and {len(lines) - most} more"] if len(lines) > most else []
     return "\n  - ".join([f"{title}:", *lines[:most], *rest])

@@ -24,6 +24,8 @@ def _mistakes(error: ValidationError) -> list[str]:
 
 
 class Section(BaseModel):
+    """Settings that a user writes. They are frozen, and a mistake raises a `ConfigError`."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     if not TYPE_CHECKING:

@@ -36,6 +36,7 @@ class Tallying(Generic[T]):
 
     @property
     def has_ended(self) -> bool:
+        """Whether the analysis has returned, and so has no further stage."""
         return self._stage is None
 
     @property

@@ -11,6 +11,8 @@ from fedga_secure.settings.run import Name
 
 
 class RosterSection(Section):
+    """`[roster]`: the public identities of the server and of each site."""
+
     server: str | None = None
     participants: dict[Name, str] = Field(default_factory=dict)
     revoked: dict[str, Name] = Field(default_factory=dict)  # key -> whose it was
@@ -26,6 +28,8 @@ class RosterSection(Section):
 
 
 class Network(Section):
+    """`[network]`: where sites reach the server."""
+
     address: str | None = None
     certificate: Path | None = None  # whom sites trust; left out, the public authorities
 

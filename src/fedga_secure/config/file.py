@@ -21,6 +21,8 @@ _SIZED = {"lr", "eps", "batch_size", "local_steps", "weight_decay", "optimizer",
 
 
 class Config(Settings):
+    """A whole config file: the agreed settings, and what only this party needs."""
+
     participants: int | None = Field(None, ge=1, le=MAX_PARTICIPANTS)
     device: str | None = None
     data: Data = Field(default_factory=Data)
@@ -89,6 +91,7 @@ def without_labels(terms: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_toml(path: Path) -> tomlkit.TOMLDocument:
+    """Parse a config file, keeping its comments so that it can be written back."""
     try:
         return tomlkit.parse(read_file(path, "the config", 4 << 20).decode("utf-8-sig"))
     except (TOMLKitError, UnicodeDecodeError) as error:

@@ -44,6 +44,7 @@ class ExactCounting:
     is_exact = True
 
     def count(self, histograms: Sequence[Histogram], share: float = 1.0) -> Analysis[Counts]:
+        """Sum the histograms as they are."""
         sums = yield [_exact(histogram) for histogram in histograms]
         return Counts([each.astype(np.float64) for each in sums], noise=0.0)
 

@@ -21,6 +21,7 @@ class NoisyCounting:
     is_exact = False
 
     def count(self, histograms: Sequence[Histogram], share: float = 1.0) -> Analysis[Counts]:
+        """Sum the histograms, each site having added its own noise."""
         sizes = [histogram.size for histogram in histograms]
         (sums,) = yield [Deferred(1 + sum(sizes), lambda: self._noisy(histograms, share))]
         variance, cells = sums[0], sums[1:].astype(np.float64)

@@ -16,6 +16,7 @@ _NO_NUMBER = {"none", "-", "\u2013", "\u2014"}
 
 
 def with_old_columns(config: Config) -> Config:
+    """Return the config with the `[columns]` that the earlier release guessed for its files."""
     data, schema = config.data, config.columns
     paths = [config.locate(path) for path in ([data.path] if data.path else data.sites.values())]
     if not paths or not data.target or arrays.holds_arrays(paths[0]):

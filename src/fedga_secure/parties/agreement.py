@@ -90,12 +90,14 @@ class Agreement:
 
     @cached_property
     def terms(self) -> dict[str, Any]:
+        """Everything that must be the same at all parties, by name."""
         members = {name: identity.text for name, identity in self.roster.participants.items()}
         terms = self.settings.terms() | {"roster": _digest([self.roster.server.text, members])}
         return terms | {EXTENDS: self.extends} if self.extends else terms
 
     @cached_property
     def digest(self) -> str:
+        """Names the terms. Every message carries it."""
         return _digest(self.terms)
 
     @cached_property

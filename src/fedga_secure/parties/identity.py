@@ -33,6 +33,7 @@ class PublicIdentity:
 
     @cached_property
     def key(self) -> ec.EllipticCurvePublicKey:
+        """The key that the text spells."""
         try:
             point = base64.urlsafe_b64decode(self.text.removeprefix(_PREFIX))
             return ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), point)
@@ -47,6 +48,7 @@ class PublicIdentity:
         return "-".join(textwrap.wrap(hashlib.sha256(self.text.encode()).hexdigest()[:24], 4))
 
     def has_signed(self, data: bytes, signature: bytes) -> bool:
+        """Say whether the owner of this identity made the signature over `data`."""
         try:
             self.key.verify(signature, data, _ALGORITHM)
         except InvalidSignature:
@@ -55,6 +57,8 @@ class PublicIdentity:
 
 
 class Identity:
+    """A party's name and signing key. Without a `secret`, a new key is made."""
+
     def __init__(self, name: str, secret: bytes | None = None) -> None:
         self.name = name
         curve = ec.SECP256R1()
@@ -65,9 +69,11 @@ class Identity:
         self.public = PublicIdentity(_as_text(self.key.public_key()))
 
     def secret(self) -> bytes:
+        """Return the bytes from which the same identity can be made again."""
         return self.key.private_numbers().private_value.to_bytes(32)
 
     def sign(self, data: bytes) -> bytes:
+        """Return a signature that `PublicIdentity.has_signed` accepts."""
         return self.key.sign(data, _ALGORITHM)
 
     def passphrase_for(self, purpose: str) -> Token:

@@ -17,18 +17,22 @@ from fedga_secure.storage import read_file, write_file
 
 @dataclass(frozen=True)
 class Roster:
+    """Who takes part in a federation, and whose keys have been revoked."""
+
     server: PublicIdentity
     participants: Mapping[str, PublicIdentity]
     revoked: frozenset[str] = frozenset()  # names
 
     @classmethod
     def from_section(cls, section: RosterSection) -> "Roster":
+        """Read a config's `[roster]`, which must name a server."""
         if not section.server:
             raise ConfigError("the roster has no server; add one with `fedga keys add --server`")
         members = {name: PublicIdentity(text) for name, text in section.participants.items()}
         return cls(PublicIdentity(section.server), members, frozenset(section.revoked.values()))
 
     def member(self, name: str) -> PublicIdentity:
+        """Return a site's identity, or refuse a name that is unknown or revoked."""
         if name not in self.participants:
             status = "has been revoked" if name in self.revoked else "is not in the roster"
             raise RefusedError(f"{name!r:.70} {status}")
@@ -55,6 +59,7 @@ def _editing(path: Path) -> Iterator[Any]:
 
 
 def add(path: Path, name: str, identity: PublicIdentity, *, server: bool = False) -> None:
+    """Write an identity into the roster of the config file at `path`."""
     with _editing(path) as roster:
         table, key = (roster, "server") if server else (roster.setdefault("participants", {}), name)
         if table.get(key, identity.text) != identity.text:

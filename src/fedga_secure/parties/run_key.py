@@ -100,6 +100,7 @@ class Mailbox:
         )
 
     def open(self, sealed: bytes, run: str, recipient: str) -> RunSecrets:
+        """Return the secrets that a dealer sealed to this mailbox, for this run and site."""
         try:
             material = _SUITE.decrypt(sealed, self._key, _context(run, recipient))
         except (InvalidTag, ValueError):
@@ -108,6 +109,7 @@ class Mailbox:
 
 
 def wrap(secrets: RunSecrets, address: bytes, run: str, recipient: str) -> bytes:
+    """Seal a run's secrets to the mailbox at `address`, so that only its owner can open them."""
     try:
         public = hpke.MLKEM768X25519PublicKey(
             mlkem.MLKEM768PublicKey.from_public_bytes(address[:-32]),
@@ -131,6 +133,7 @@ class Vault:
         return self._folder.file(self._owner, f"{run}.runkey") if self._folder else None
 
     def get(self, run: str) -> RunSecrets | None:
+        """Return a run's secrets, from memory or disk, or None if the site has none."""
         if run not in self._runs and (path := self._path(run)) and path.exists():
             data = read_secret(path, "run key", self._passphrase)
             self._runs[run] = RunSecrets.from_bytes(data, str(path))
@@ -146,6 +149,7 @@ class Vault:
         self._runs[run] = secrets
 
     def forget(self, run: str) -> None:
+        """Delete a run's secrets, from memory and disk."""
         self._runs.pop(run, None)
         if path := self._path(run):
             path.unlink(missing_ok=True)

@@ -13,6 +13,7 @@ _WORTH_AN_ESTIMATE = 120  # seconds
 def warnings(
     settings: Settings, layout: Layout | None = None, encrypting_here: int = 1
 ) -> list[str]:
+    """Return what a user should hear before a run with these settings starts."""
     found = []
     if settings.scheme == "plain":
         found.append(
@@ -36,6 +37,7 @@ def warnings(
 
 
 def notes(settings: Settings, participants: int) -> list[str]:
+    """Return what these settings cannot do against a harmful site."""
     if settings.strategy == "genetic" and settings.groups and settings.evolution.audit is None:
         return ["With pinned groups, updates are not audited, so a site that harms is not noticed."]
     if strategy_for(settings).audited and participants == settings.min_group_size:

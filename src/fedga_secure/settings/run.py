@@ -20,6 +20,8 @@ MaxWeight = Annotated[float, Field(ge=1, le=65536)]
 
 
 class Settings(Section):
+    """What all parties to a run agree on. `docs/configuration.md` describes each field."""
+
     rounds: int = Field(20, ge=1, le=100_000)
     scheme: SchemeName = "ckks"
     strategy: StrategyName = "genetic"
@@ -67,6 +69,7 @@ class Settings(Section):
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Turn nested settings into one mapping with dotted names."""
     flat: dict[str, Any] = {}
     for name, value in tree.items():
         nested = isinstance(value, Mapping)
@@ -75,6 +78,7 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def differences(ours: Mapping[str, Any], theirs: Mapping[str, Any], there: str) -> list[str]:
+    """Word each setting that differs. `there` says where the other side is."""
     return [
         f"{name!r:.80} is {ours.get(name)!r:.200} here and {theirs.get(name)!r:.200} {there}"
         for name in sorted({*ours, *theirs})

@@ -12,6 +12,8 @@ from fedga_secure.genome.snapshots import Interpolated, chunks
 
 @dataclass
 class Update:
+    """What training changed: the `trained` weights less the round's `first` candidate."""
+
     first: Readable
     trained: Readable
     layout: Layout
@@ -31,6 +33,7 @@ class Update:
 
     @property
     def uploaded(self) -> Readable:
+        """The weights as they enter the sum, after any shortening."""
         if self.scale == 1:
             return self.trained
         return Interpolated(self.first, self.trained, self.scale, self.layout)
