@@ -27,6 +27,21 @@ def test_an_analysis_in_one_process():
     assert result.analysis == pytest.approx(true_accuracy(result.model), abs=1e-6)
 
 
+@pytest.mark.parametrize("odd", [[1, 2.5], [[1.5], 2]], ids=["kinds", "shapes"])
+def test_terms_that_only_have_as_many_digits_are_not_summed(odd):
+    def first_row(rows):
+        return (yield rows[0])
+
+    with pytest.raises(fedga.FedGAError, match="different shapes, or whole numbers at one site"):
+        fedga.analyse(first_row, [[[1.5, 2]] * 5, [[1.5, 2]] * 5, [odd] * 5])
+
+
+def test_columns_are_not_counted_as_people():
+    one_person = {column: [1.0] for column in "abcdef"}
+    with pytest.raises(fedga.FedGAError, match="a row for each person"):
+        fedga.analyse(spread, [one_person] * 3)
+
+
 def test_an_analysis_without_a_model_outlasts_a_restart_and_the_server_learns_no_result(parties):
     parties.agree("abc", settings="", parts="").start("hub")
     uploading = Gate("a.collect.pool").close()

@@ -1,4 +1,7 @@
-"""An analysis as the protocol meets it: each stage as whole numbers, which are summed exactly."""
+"""An analysis as the protocol meets it: each stage as whole numbers, which are summed exactly.
+
+A real number is first blurred a little, and then cut into several whole ones.
+"""
 
 import math
 from collections.abc import Sequence
@@ -45,6 +48,13 @@ class Tallying(Generic[T]):
         assert self._stage is not None
         forms = map(_form_of, self._stage)
         return sum(math.prod(shape) * (_REAL_DIGITS if is_real else 1) for shape, is_real in forms)
+
+    @property
+    def form(self) -> str:
+        """The shape and kind of each term. Sites that differ in it would add unlike digits."""
+        assert self._stage is not None
+        forms = map(_form_of, self._stage)
+        return repr([(shape, is_real) for shape, is_real in forms if math.prod(shape)])
 
     def tally(self) -> Sums:
         """This site's part of the current stage. Asked again, it gives the same."""

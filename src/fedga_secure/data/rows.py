@@ -15,7 +15,8 @@ from fedga_secure.learning import splits
 class Rows:
     """Arrays that each have one entry for each row."""
 
-    numbers: NDArray[Any]  # numbers, then dates; NaN where missing. Or arrays, as they come
+    # The schema's numbers, then its dates, in its order and not the file's; NaN where missing.
+    numbers: NDArray[Any]  # or arrays, as they come
     codes: NDArray[np.int32]  # one column for each of `Schema.codes`
     y: Labels  # class numbers, quantities or times
     events: Flags | None = None  # whether each time ended in the event

@@ -21,8 +21,8 @@ WARM_UP = 4  # rounds until momentum is at full strength
 class Offspring:
     """A round's children, as weights that the server applies to ciphertexts."""
 
-    groups: list[Group]
-    children: list[Blend]  # on the groups' sums, then the ancestors if there is momentum
+    parents: list[Group]
+    children: list[Blend]  # on the parents, then the ancestors if there is momentum
     momentum: float
 
 
@@ -36,25 +36,25 @@ def breed(
 ) -> tuple[EvolutionState, Offspring]:
     """Cross over and mutate. `sums` has, for each parent, the groups that were added into it."""
     strategy = algorithm.strategy
-    groups = [_weigh(algorithm.settings, each, reports) for each in sums]
+    parents = [_weigh(algorithm.settings, each, reports) for each in sums]
     siblings = _wants_siblings(algorithm.settings, state, last)
-    pool = Pool(round, tuple(groups), algorithm.genes, siblings, algorithm.random(round, "breed"))
-    parents = children.as_parents(strategy.cross(pool), pool)
-    mutation = Mutation() if last else strategy.mutate(pool, len(parents))
+    pool = Pool(round, tuple(parents), algorithm.genes, siblings, algorithm.random(round, "breed"))
+    crosses = children.as_parents(strategy.cross(pool), pool)
+    mutation = Mutation() if last else strategy.mutate(pool, len(crosses))
 
-    is_crowded = any(reports[name].crowded for group in groups for name in group.weights)
+    is_crowded = any(reports[name].crowded for parent in parents for name in parent.weights)
     momentum = 0.0 if last or is_crowded else _momentum(algorithm, state)
-    lineage = _lineage(state, groups, reports) if momentum else np.zeros((len(groups), 0))
+    lineage = _lineage(state, parents, reports) if momentum else np.zeros((len(parents), 0))
     most_noise = max_noise(algorithm.settings.max_weight)
-    blends = children.blends(pool, parents, lineage, momentum, mutation, most_noise)
+    blends = children.blends(pool, crosses, lineage, momentum, mutation, most_noise)
     state = replace(
         state,
         trained=state.trained + 1,
         bred_in=round,
-        parents=tuple(tuple(row) for row in parents.mean(1).tolist()),
+        parents=tuple(tuple(row) for row in crosses.mean(1).tolist()),
         momentum=momentum,
     )
-    return state, Offspring(groups, blends, momentum)
+    return state, Offspring(parents, blends, momentum)
 
 
 def first_parent(state: EvolutionState) -> Blend:

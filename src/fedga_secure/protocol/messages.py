@@ -200,6 +200,7 @@ class Counted(Record):
     kind: Literal["counted"] = "counted"
     offer: Offer
     size: TallySize
+    form: str = Field(max_length=32)  # of its terms, hashed under the run key
 
 
 # A round

@@ -138,8 +138,10 @@ def analyse(analysis: Callable[[Any], Analysis[T]], sites: Sites, **settings: An
 
     Args:
         analysis: A generator function of one site's data. At each stage it yields a list of numbers
-            or arrays, and is sent their sums over all sites. See docs/analyses.md.
-        sites: A list, or a dict by name, of each site's data: anything whose `len` is its people.
+            or arrays, and is sent their sums over all sites. Whole numbers sum exactly, and real
+            ones to about five digits. See docs/analyses.md.
+        sites: A list, or a dict by name, of each site's data, such as an array or a data frame.
+            Its `len` must be its number of people.
         settings: `scheme`, `min_group_size` and `min_people`, as in docs/configuration.md.
 
     Returns:

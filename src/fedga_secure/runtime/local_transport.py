@@ -1,6 +1,7 @@
 """The transport of a local run: the sites are in this process, and are asked in turn."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from fedga_secure.errors import QuorumError, bullets, describe
@@ -63,8 +64,14 @@ class LocalTransport:
         errors = {name: site.error for name, site in self._sites.items() if site.error}
         if not errors:
             return error
-        causes = {describe(cause): name for name, cause in errors.items()}
-        found = bullets("the causes", [f"{name}: {cause}" for cause, name in causes.items()], 5)
+        sites = defaultdict[str, list[str]](list)
+        for name, cause in errors.items():
+            sites[describe(cause)].append(name)
+        found = bullets("the causes", [f"{_some(sites[cause])}: {cause}" for cause in sites], 5)
         fuller = QuorumError(f"{error}\n{found}")
         fuller.__cause__ = next(iter(errors.values()))
         return fuller
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} others"

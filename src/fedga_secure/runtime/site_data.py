@@ -34,6 +34,11 @@ class OwnAnalysis:
             raise ConfigError("an analysis of your own adds no noise, so it cannot go with privacy")
         if unsized := [name for name, data in self.data.items() if not isinstance(data, Sized)]:
             raise DataError(f"the data of {unsized[0]} must have a len(): its number of people")
+        if columns := [name for name, data in self.data.items() if _is_columns(data)]:
+            raise DataError(
+                f"the data of {columns[0]} is a dict or tuple, whose len() is not its number of "
+                "people; give an array or a data frame with a row for each person"
+            )
 
     @property
     def name(self) -> str:
@@ -56,6 +61,11 @@ class OwnAnalysis:
     def cohort(self, site: str) -> Cohort:
         """Its rows are not known, so the site's other runs of it count as of the same people."""
         return Cohort.of(len(self.data[site]), self.name)
+
+
+def _is_columns(data: Any) -> bool:
+    """Its columns would be counted as its people, which defeats the rule for small counts."""
+    return isinstance(data, Mapping | tuple)
 
 
 def of_analysis(analysis: OwnAnalysis, site: str) -> SiteData:

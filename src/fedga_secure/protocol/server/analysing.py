@@ -69,11 +69,12 @@ def _stage(caller: Caller, phase: m.Phase, partners: Sequence[str]) -> Steps[Inb
             return None
         if offered.problems():
             return offered
-        size, *others = {each.size for each in counted.values()}
+        (size, _), *others = {(each.size, each.form) for each in counted.values()}
         if others or len(counted) < len(partners):
             raise QuorumError(
-                f"in stage {analysis.stages + 1} of the analysis, the sites yield different "
-                "numbers of values, or some have ended. Only settings and sums may decide that"
+                "at one stage of the analysis the sites yield different shapes, or whole numbers "
+                "at one site and real ones at another (then use float), or some have ended. "
+                "Only settings and earlier sums may decide what is yielded"
             )
 
         # Once a self mask may have been revealed, the sites hold the server to these partners.

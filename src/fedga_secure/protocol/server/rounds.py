@@ -175,7 +175,7 @@ def _breed(
     )
 
     parents, totals = [], []
-    for parent, weighed in zip(sums, offspring.groups, strict=True):
+    for parent, weighed in zip(sums, offspring.parents, strict=True):
         samples = sum(progress.samples[name] for name in weighed.weights)
         parents.append(Parent(record.round, samples, tuple(each.label for each in parent)))
         parts = [each.total for each in parent]
