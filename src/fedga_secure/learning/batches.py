@@ -1,27 +1,44 @@
-"""Batches of any structure: taking them apart, moving them, and joining them again."""
+"""Batches of any structure: measuring them, moving them, and joining them again."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Number
+from pathlib import PurePath
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from fedga_secure.errors import DataError
 
-_TARGET_KEYS = ("labels", "label", "target", "y")
+def size_of(batch: Any) -> int:
+    """Return the number of samples in a batch, going by its first tensor."""
+    tensors = (each for each in _leaves(batch) if isinstance(each, Tensor) and each.ndim)
+    return next(map(len, tensors), 1)
 
 
-def split(batch: Any) -> tuple[list[Any], Any]:
-    """Return a batch's inputs to the model, and its target."""
-    if isinstance(batch, Mapping):
-        key = next((key for key in _TARGET_KEYS if key in batch), None)
-        if key is None:
-            raise DataError(f"a dict sample needs one of the keys {', '.join(_TARGET_KEYS)}")
-        return [{name: x for name, x in batch.items() if name != key}], batch[key]
-    if isinstance(batch, list | tuple) and len(batch) >= 2:
-        return list(batch[:-1]), batch[-1]
-    raise DataError("each sample must be (x, y), or a dict")
+def bytes_of(batch: Any) -> float:
+    """Return the memory that a batch takes; infinity if it holds objects of an unknown kind."""
+
+    def size(leaf: Any) -> float:
+        if isinstance(leaf, Tensor):
+            return leaf.numel() * leaf.element_size()
+        if isinstance(leaf, np.ndarray):
+            return leaf.nbytes
+        is_plain = isinstance(leaf, str | bytes | PurePath | Number | None)
+        return sys.getsizeof(leaf) if is_plain else math.inf
+
+    return sum(map(size, _leaves(batch)))
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _leaves(item)
+    else:
+        yield value
 
 
 def to_model(inputs: list[Any], target: Any, model: nn.Module) -> tuple[list[Any], Any]:

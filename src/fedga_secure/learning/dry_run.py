@@ -1,23 +1,24 @@
 """A dry run of model and data before round 1, so that every problem is named at once."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fedga_secure.errors import DataError
-from fedga_secure.learning import batches, models, modes, tasks
+from fedga_secure.learning import calling, models, modes, tasks
 from fedga_secure.learning.generators import devices_of, seeded
-from fedga_secure.learning.objective import AmbiguousShapes, Objective, Step, computes_loss
+from fedga_secure.learning.objective import AmbiguousShapes, Objective, Step
 from fedga_secure.learning.samples import Samples
 from fedga_secure.learning.trainer import Trainer
 
-MAX_LOADED = 20_000  # of a dataset that loads sample by sample; training checks the rest
+_MOST_SURVEYED = 20_000  # samples of a list; training checks the rest
+_TRIED_BATCHES = 2  # are all that is read of training data that is not in memory
 _SETTLING_BATCHES = 20
 _RESHAPES = ("View", "Squeeze", "Unsqueeze", "Reshape", "UnsafeView", "Select", "Permute")
 
@@ -35,35 +36,52 @@ def problems_of(
         except Exception as error:
             problems[name] = error
 
+    tried: dict[str, list[Any]] = {}
+
+    def check(name: str, trainer: Trainer) -> None:
+        tried[name] = list(trainer.data.preview(trainer.training, _TRIED_BATCHES))
+        _check_data(copy, trainer, tried[name])
+
     copy = models.clone(model, share_frozen=True)
     with seeded(0, devices_of(model)), torch.enable_grad():
         for name, trainer in {**sites, **tests}.items():
-            attempt(name, partial(_check_data, copy, trainer))
+            attempt(name, partial(check, name, trainer))
         if len(sites) > 1 and not problems:
             trainers = list(sites.values())
             attempt("the metric, at every site", partial(_check_metric, copy, trainers))
         # Last, because one site's NaN may spoil the copy.
         for name, trainer in sites.items():
-            attempt(name, partial(trainer.first_step, copy))
+            if name in tried and (trainer.training.epochs or trainer.training.local_steps):
+                attempt(name, partial(trainer.fit, copy, tried[name][:1], round=1))
     return problems
 
 
-def _check_data(model: nn.Module, trainer: Trainer) -> None:
-    objective, size = trainer.objective, trainer.training.batch_size
-    step = _first_clear_step(model, objective, trainer.data, size)
+def _check_data(model: nn.Module, trainer: Trainer, tried: list[Any]) -> None:
+    objective, data = trainer.objective, trainer.data
+
+    def with_held_out(first: Iterable[Any]) -> Iterator[Any]:
+        yield from first
+        yield from (batch for _, batch in trainer.held_out_batches())
+
+    step = _first_clear_step(model, objective, with_held_out(tried))
     if not isinstance(step.loss, Tensor) or step.loss.numel() != 1:
         raise DataError("the loss must be a tensor with one number for the whole batch")
-    if objective.task:
-        _check_logits(step.output, objective.task)
-        _check_shifted(model, trainer.data)
-        for data in dict.fromkeys([trainer.data, trainer.held_out]):
-            _check_targets(data, objective.task, size)
+    if task := objective.task:
+        _check_logits(step.output, task)
+        _check_shifted(model, tried[0])
+        surveyed: Iterable[Any] = tried
+        if isinstance(data, Samples) and data.is_in_memory:
+            surveyed = data.survey(trainer.training.batch_size, _MOST_SURVEYED)
+        for batch in surveyed:
+            _check_targets(calling.split(batch, model)[1], task)
+        if isinstance(task, tasks.Flags) and len(data) >= 20:  # fewer may be one-hot by chance
+            _check_not_one_hot(calling.split(batch, model)[1] for batch in with_held_out(tried))
     trainer.score(model)
 
 
-def _first_clear_step(model: nn.Module, objective: Objective, data: Samples, size: int) -> Step:
+def _first_clear_step(model: nn.Module, objective: Objective, batches: Iterable[Any]) -> Step:
     with modes.evaluating(model):
-        for _, batch in islice(data.in_order(size), _SETTLING_BATCHES):
+        for batch in islice(batches, _SETTLING_BATCHES):
             with suppress(AmbiguousShapes):
                 return objective.step(model, batch)
         return objective.step(model, batch)
@@ -82,11 +100,11 @@ def _check_logits(output: Tensor, task: tasks.Task) -> None:
         )
 
 
-def _check_shifted(model: nn.Module, data: Samples) -> None:
+def _check_shifted(model: nn.Module, batch: Any) -> None:
     """A language model shifts its labels itself, but only if it is given them by name."""
-    if not computes_loss(model):
+    if not calling.is_transformer(model):
         return
-    (tokens, *_), target = batches.split(data.take(np.arange(1)))
+    (tokens, *_), target = calling.split(batch, model)
     if isinstance(tokens, Tensor) and torch.equal(tokens, target):
         raise DataError(
             "the targets are the inputs, so the model would learn to copy them; give each "
@@ -94,15 +112,15 @@ def _check_shifted(model: nn.Module, data: Samples) -> None:
         )
 
 
-def _check_targets(data: Samples, task: tasks.Task, size: int) -> None:
-    one_hot = isinstance(task, tasks.Flags) and len(data) >= 20  # fewer may be so by chance
-    for batch in data.survey(size, MAX_LOADED):
-        target = batches.split(batch)[1]
-        if target.is_floating_point() != isinstance(task, tasks.Numbers):
-            raise DataError(f"some targets are {target.dtype}, while others are {task.name}")
-        task.check(target)
-        one_hot = one_hot and _is_one_hot(target)
-    if one_hot:
+def _check_targets(target: Tensor, task: tasks.Task) -> None:
+    if target.is_floating_point() != isinstance(task, tasks.Numbers):
+        raise DataError(f"some targets are {target.dtype}, while others are {task.name}")
+    task.check(target)
+
+
+def _check_not_one_hot(targets: Iterable[Tensor]) -> None:
+    """It reads on only while all are one-hot."""
+    if all(map(_is_one_hot, targets)):
         raise DataError("the targets are one-hot; give each class's number instead, or pass loss=")
 
 

@@ -1,6 +1,6 @@
 """Running a model on a batch, and judging its output."""
 
-import inspect
+import copy
 import logging
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from fedga_secure.errors import DataError
-from fedga_secure.learning import batches, modes, tasks
+from fedga_secure.learning import batches, calling, modes, tasks
 from fedga_secure.learning.learner import Score, named_numbers
 from fedga_secure.learning.tasks import Task
 
@@ -44,24 +44,26 @@ class Objective:
     metric: Metric | None = None
     class_weights: Tensor | None = None
     task: Task | None = None  # of the default loss; the first batch settles it
-    _feed: "_Feed | None" = field(default=None, init=False)
+    _caller: calling.Caller = field(default_factory=calling.Caller, init=False)
+    _moved: dict[torch.device, Loss] = field(default_factory=dict, init=False)
     _warned: bool = field(default=False, init=False)
 
     def step(self, model: nn.Module, batch: Any) -> Step:
         """Run the model on a batch, and compute the loss."""
-        inputs, given = batches.split(batch)
-        inputs, target = batches.to_model(inputs, given, model)
-        by_name = len(inputs) == 1 and isinstance(inputs[0], Mapping)
-        if by_name and self.loss is None and computes_loss(model):
-            output = model(**inputs[0], labels=target)
-            logits = output["logits"]
-            task = tasks.of_transformer(model.config, logits, target)
-            return Step(output["loss"], logits, target, task)
-        output = self._call_with_dict(model, inputs[0]) if by_name else model(*inputs)
-        output = getattr(output, "logits", output)
+        may_have_loss = self.loss is None and self.task is None
+        output, target, given, loss = self._caller.call(model, batch, may_have_loss=may_have_loss)
+        if loss is not None:
+            task = None if given is None else tasks.of_own_loss(model, output, target)
+            return Step(loss, output, target, task)
         if self.loss is not None:
             task = tasks.of_loss(self.loss, output, target)
-            return Step(self.loss(output, target), output, target, task)
+            return Step(self.loss_for(model)(output, target), output, target, task)
+        if given is None:
+            raise DataError(
+                "the samples have no target, and the model returns no loss. Pass loss=, which then "
+                "gets the sample as its target; or put the target last in a tuple, or under the "
+                "key 'label'; or let the model return its loss, in eval mode too"
+            )
         task = self._settle(output, target)
         task.check(given)  # not the moved target: reading that would stall a GPU
         if self.class_weights is not None and isinstance(task, tasks.Classes):
@@ -70,23 +72,17 @@ class Objective:
             loss = task.loss(batches.widened(output), target)
         return Step(loss, output, target, task)
 
-    def _call_with_dict(self, model: nn.Module, inputs: Mapping[str, Any]) -> Any:
-        """A signature cannot tell `forward(x)` from `forward(batch)`, so the first batch does."""
-        if self._feed:
-            return self._feed(model, inputs)
-        failures = []
-        for feed in _feeds(model, inputs):
-            try:
-                output = feed(model, inputs)
-            except Exception as error:
-                failures.append(error)
-            else:
-                self._feed = feed
-                return output
-        raise DataError(
-            f"forward{inspect.signature(model.forward)} failed on samples with the inputs "
-            f"{', '.join(map(repr, inputs))}: {type(failures[0]).__name__}: {failures[0]}"
-        ) from failures[0]
+    def loss_for(self, model: nn.Module) -> Loss:
+        """Return the user's loss, with any tensors of its own on the model's device."""
+        assert self.loss is not None
+        if not isinstance(self.loss, nn.Module):
+            return self.loss
+        device = next(model.parameters()).device
+        if all(each.device == device for each in (*self.loss.parameters(), *self.loss.buffers())):
+            return self.loss
+        if device not in self._moved:
+            self._moved[device] = copy.deepcopy(self.loss).to(device)
+        return self._moved[device]
 
     def _settle(self, output: Any, target: Any) -> Task:
         possible = tasks.readings(output, target)
@@ -139,51 +135,6 @@ class Objective:
         if not self._warned:
             log.warning("The metric is undefined on some data: %s: %s", type(error).__name__, error)
         self._warned = True
-
-
-_Feed = Callable[[nn.Module, Mapping[str, Any]], Any]
-
-
-def _feeds(model: nn.Module, inputs: Mapping[str, Any]) -> list[_Feed]:
-    """The ways in which `forward` might take a dict of inputs, the likeliest first."""
-    feeds: list[_Feed] = []
-    if _takes(model, inputs):
-        feeds.append(lambda model, inputs: model(**inputs))
-    elif _takes(model, _tensors(inputs)):
-        feeds.append(lambda model, inputs: model(**_tensors(inputs)))
-    if len(_tensors(inputs)) == 1:
-        feeds.append(lambda model, inputs: model(*_tensors(inputs).values()))
-    return [*feeds, lambda model, inputs: model(inputs)]
-
-
-def _tensors(inputs: Mapping[str, Any]) -> dict[str, Tensor]:
-    """Without file names and the like."""
-    return {name: value for name, value in inputs.items() if isinstance(value, Tensor)}
-
-
-def _takes(model: nn.Module, inputs: Mapping[str, Any]) -> bool:
-    try:
-        inspect.signature(model.forward).bind(**inputs)
-    except TypeError:
-        return False
-    return True
-
-
-def computes_loss(model: nn.Module) -> bool:
-    """Return whether the model computes its own loss from labels, as Hugging Face's do.
-
-    A wrapper, such as PEFT's or torch.compile's, shows the config of the model inside it and
-    passes all keywords on.
-    """
-    if (config := getattr(model, "config", None)) is None:
-        return False
-    parameters = inspect.signature(model.forward).parameters
-    if "labels" in parameters:
-        return True
-    if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
-        return False
-    wrapped = (layer for layer in model.modules() if vars(layer).get("config") is config)
-    return any("labels" in inspect.signature(layer.forward).parameters for layer in wrapped)
 
 
 def _for_metrics(tensor: Tensor) -> Tensor:

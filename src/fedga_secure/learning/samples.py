@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from itertools import chain, count, islice
 from numbers import Number
 from typing import Any, Self
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset, default_collate
+from torch.utils.data import Subset, TensorDataset, default_collate
 
 from fedga_secure.arrays import Indices
 from fedga_secure.errors import DataError
 from fedga_secure.learning import splits
+from fedga_secure.settings.training import Training
 
 Collate = Callable[[list[Any]], Any]
 
@@ -23,9 +25,10 @@ class Samples:
         self, dataset: Any, collate: Collate | None = None, rows: torch.Tensor | None = None
     ) -> None:
         indexable = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
-        if not indexable or isinstance(dataset, DataLoader | IterableDataset | str | Mapping):
+        if not indexable or isinstance(dataset, str | Mapping):
             raise DataError(
-                f"expected a dataset with a length and indexing, got {type(dataset).__name__}"
+                "expected a dataset with a length and indexing, an IterableDataset or a "
+                f"DataLoader, got {type(dataset).__name__}"
             )
         if not len(dataset):
             raise DataError("the dataset is empty")
@@ -44,6 +47,11 @@ class Samples:
         """Whether a batch is cut straight from tensors, with no user's code involved."""
         return self._tensors is not None
 
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether reading is known to be cheap. A collate function may well open files."""
+        return self.is_tensors or (isinstance(self._dataset, list | tuple) and not self._collate)
+
     def take(self, at: Indices) -> Any:
         """Return a batch of the samples at these places."""
         return self._batch(self._rows[at])
@@ -59,21 +67,34 @@ class Samples:
         )
         return kept, held
 
-    def in_order(self, size: int) -> Iterator[tuple[int, Any]]:
-        """Yield even batches of at most `size` samples, each with its size."""
+    def for_round(self, training: Training) -> Iterator[Any]:
+        """Yield one round's batches: whole `epochs` if they are set, or else `local_steps`."""
+        if training.epochs:
+            return chain.from_iterable(self._epoch(training) for _ in range(training.epochs))
+        endless = chain.from_iterable(self._epoch(training) for _ in count())
+        return islice(endless, training.local_steps)
+
+    def for_scoring(self, training: Training) -> Iterator[tuple[int, Any]]:
+        """Yield even batches, each with its size. Single samples may differ in size."""
+        size = 8 * training.batch_size if training.batch_size > 1 else 1  # no gradients: more fit
         parts = self._rows.tensor_split(math.ceil(len(self) / size))
         return ((len(rows), self._batch(rows)) for rows in parts)
 
+    def preview(self, training: Training, steps: int) -> Iterator[Any]:
+        """Yield at most so many batches like those of a round."""
+        return islice(self._epoch(training), steps)
+
     def survey(self, size: int, most: int) -> Iterator[Any]:
-        """Yield batches of all samples; or of `most`, evenly spread, if each has to be loaded."""
+        """Yield batches of all samples; or of `most`, evenly spread, if each has to be stacked."""
         if self._tensors:
             return map(self._batch, self._rows.split(max(size, 1024)))
         return map(self._batch, self._rows[:: math.ceil(len(self) / most)].split(size))
 
-    def epoch(self, size: int, *, whole_batches: bool) -> Iterator[Any]:
+    def _epoch(self, training: Training) -> Iterator[Any]:
         """Yield shuffled batches, but no last batch of one, on which BatchNorm cannot train."""
+        size = training.batch_size
         batches = self._rows[torch.randperm(len(self))].split(size)
-        smallest = size if whole_batches else min(size, 2)
+        smallest = min(size, 2) if training.epochs else size
         if len(batches) > 1 and len(batches[-1]) < smallest:
             batches = batches[:-1]
         return map(self._batch, batches)
@@ -81,16 +102,18 @@ class Samples:
     def _batch(self, rows: torch.Tensor) -> Any:
         if self._tensors:
             return [tensor.index_select(0, rows.to(tensor.device)) for tensor in self._tensors]
-        samples = [self._dataset[row] for row in rows.tolist()]
-        if self._collate:
-            return self._collate(samples)
-        try:
-            return default_collate([_with_tensors(sample) for sample in samples])
-        except (RuntimeError, TypeError, ValueError) as error:
-            raise DataError(
-                f"the samples cannot be stacked into a batch ({error}); pass collate_fn=, "
-                "or set batch_size=1 if they differ in size"
-            ) from error
+        return (self._collate or stack)([self._dataset[row] for row in rows.tolist()])
+
+
+def stack(samples: list[Any]) -> Any:
+    """Make a batch of samples, as is done where the user gives no `collate_fn`."""
+    try:
+        return default_collate([_with_tensors(sample) for sample in samples])
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise DataError(
+            f"the samples cannot be stacked into a batch ({error}); pass collate_fn=, "
+            "or set batch_size=1 if they differ in size"
+        ) from error
 
 
 def _with_tensors(sample: Any) -> Any:

@@ -171,15 +171,15 @@ def of_loss(loss: Any, output: Any, target: Any) -> Task | None:
     return task if output.numel() == target.numel() else None
 
 
-def of_transformer(config: Any, logits: Any, target: Any) -> Task | None:
-    """Return a Hugging Face model's task if it has one label to a sample, or else None.
+def of_own_loss(model: nn.Module, logits: Any, target: Any) -> Task | None:
+    """Return the task of a model with its own loss if it has one label to a sample, or None.
 
     A language model shifts its labels out of our sight.
     """
     found = readings(logits, target)
     if not found or logits.ndim != 2:
         return None
-    if getattr(config, "problem_type", None) == "regression":
+    if getattr(getattr(model, "config", None), "problem_type", None) == "regression":
         return Numbers()
     return found[0] if isinstance(found[0], Classes) else None
 

@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from torch import nn
+from torch.utils.data import DataLoader
 
 from fedga_secure.analyses.sums import Analysis
 from fedga_secure.data import partition
 from fedga_secure.errors import ConfigError, DataError, bullets, describe, require
-from fedga_secure.learning import dry_run, models, modes
+from fedga_secure.learning import caching, dry_run, loaders, models, modes
 from fedga_secure.learning.generators import devices_of, seeded
 from fedga_secure.learning.learner import Learner, named_numbers
 from fedga_secure.learning.objective import Loss, Metric, Objective
 from fedga_secure.learning.samples import Collate, Samples
-from fedga_secure.learning.trainer import Trainer
+from fedga_secure.learning.trainer import Batched, Trainer
 from fedga_secure.parties.journal import Journal
 from fedga_secure.settings.run import Settings
 from fedga_secure.settings.training import Training
@@ -158,21 +159,27 @@ def from_datasets(
     metric: Metric | None = None,
     collate_fn: Collate | None = None,
 ) -> Job:
-    """Return the job for sites that are datasets or learners. See `fedga.train` for the rest."""
+    """Return the job for sites that are datasets, loaders or learners, as in `fedga.train`."""
     named = named_sites(sites, "sites")
     training, objective = settings.training, Objective(loss, metric)
     held = named_sites(validation, "validation") if validation is not None else None
     if held is not None and held.keys() != named.keys():
         raise ConfigError("validation needs one dataset for each site, under the same names")
 
-    trainer = partial(Trainer, training=training, objective=objective, rounds=settings.rounds)
+    batched = partial(loaders.batched, collate=collate_fn, training=training)
+    room = caching.MAX_BYTES / (len(named) + (test is not None) or 1)
+
+    def trainer(data: Batched, held_out: Batched) -> Trainer:
+        is_cheap = isinstance(held_out, Samples) and held_out.is_tensors
+        cache = caching.BatchCache(0 if is_cheap else room)
+        return Trainer(data, held_out, training, objective, rounds=settings.rounds, cache=cache)
 
     def learner(name: str, site: Any) -> Learner:
         if isinstance(site, Learner):
             return site
-        data = Samples(site, collate_fn)
+        data = loaders.for_privacy(site, collate_fn) if settings.privacy else batched(site)
         if held:
-            return trainer(data, Samples(held[name], collate_fn))
+            return trainer(data, batched(held[name]))
         random = partition.random_for(settings.seed, "holdout", name)
         kept, held_out = data.hold_out(training.holdout, random)
         return trainer(data if settings.privacy else kept, held_out)  # a private site never scores
@@ -186,11 +193,27 @@ def from_datasets(
     if problems:
         raise DataError(bullets("some sites' data cannot be used", problems))
     if test is not None and not callable(test):
-        rows = Samples(test, collate_fn)
+        rows = batched(test)
         test = trainer(rows, rows)
     arguments = {"validation": validation, "loss": loss, "metric": metric, "collate_fn": collate_fn}
     _warn_of_unused_settings(learners, training, arguments)
+    _warn_of_batch_sizes(named, settings)
     return Job(build, learners, None if test is None else _Test(test))
+
+
+def _warn_of_batch_sizes(sites: Mapping[str, Any], settings: Settings) -> None:
+    """A loader and the settings may each have one."""
+    sizes = {name: site.batch_size for name, site in sites.items() if isinstance(site, DataLoader)}
+    if settings.privacy and sizes:
+        log.warning(
+            "Under privacy, batches are drawn at random by training.batch_size. At %s, only the "
+            "loader's dataset and collate function are used.",
+            _listed(list(sizes)),
+        )
+    elif "batch_size" in settings.training.model_dump(exclude_defaults=True):
+        others = [name for name, size in sizes.items() if size != settings.training.batch_size]
+        if others:
+            log.warning("training.batch_size has no effect on the loader of %s.", _listed(others))
 
 
 def _warn_of_unused_settings(

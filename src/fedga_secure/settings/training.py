@@ -31,7 +31,7 @@ class Training(Section):
         momentum: SGD's momentum.
         eps: What Adam adds to its denominator.
         weight_decay: The penalty on the weights' size.
-        batch_size: The samples in one step.
+        batch_size: The samples in one step. A `DataLoader` keeps its own.
         local_steps: The steps in one round.
         epochs: Whole passes over the data in one round, in place of `local_steps`.
         holdout: The share of a site's samples on which it scores the candidates.

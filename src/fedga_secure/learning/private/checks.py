@@ -55,7 +55,7 @@ def try_out(model: nn.Module, objective: Objective, source: Source, rows: int = 
                 f"the forward pass changes {changed!r}, which privacy would have to undo after "
                 "every sample; make it a parameter that gradients train, or keep it fixed"
             )
-        if objective.loss is not None:
+        if objective.task is None:  # the loss is the user's, or the model's own
             losses.check(stand_in, objective, source, rows)
         try:
             gradients.together(np.array([0, 0]))

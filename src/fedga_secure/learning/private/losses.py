@@ -36,7 +36,7 @@ def check(model: nn.Module, objective: Objective, source: Source, rows: int) -> 
     searched = range(min(rows, _SEARCHED))
     if not any(_has_gradient(model, objective, source, row) for row in searched):
         raise _not_by_sample("no sample has a gradient on its own")
-    if _differs_in_a_batch(model, objective, source, min(rows, _COMPARED)):
+    if objective.loss and _differs_in_a_batch(model, objective, source, min(rows, _COMPARED)):
         raise _not_by_sample("a sample's gradient depends on the others in its batch")
 
 
@@ -74,13 +74,13 @@ def _has_gradient(model: nn.Module, objective: Objective, source: Source, row: i
 
 def _differs_in_a_batch(model: nn.Module, objective: Objective, source: Source, rows: int) -> bool:
     """Whether the loss pulls a sample's output in another way when others are beside it."""
-    assert objective.loss
+    loss = objective.loss_for(model)
     try:
         with torch.no_grad(), modes.evaluating(model):
             _, output, target, _ = objective.step(model, source.load(np.arange(rows)))
-        together = _pulls(objective.loss, output, target, slice(0, rows))
+        together = _pulls(loss, output, target, slice(0, rows))
         alone = torch.cat(
-            [_pulls(objective.loss, output, target, slice(row, row + 1)) for row in range(rows)]
+            [_pulls(loss, output, target, slice(row, row + 1)) for row in range(rows)]
         )
     except Exception:  # the samples make no batch, or its outputs are not one to a sample
         return False
