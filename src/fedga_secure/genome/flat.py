@@ -16,6 +16,11 @@ from fedga_secure.genome.layout import DITHER, MAX_STATISTIC, Layout
 
 Array = NDArray[Any]
 
+_NAME_STATISTICS = (
+    "if it is a BatchNorm mean or variance, it may be far larger once its name has 'running_' in "
+    "it, so pass dict(zip(model.state_dict(), arrays)) in place of a list. Otherwise "
+)
+
 
 class Readable(Protocol):
     """Anything that gives a model's values by their places in the flat sequence."""
@@ -88,7 +93,8 @@ class Flat(ABC):
             else:
                 raise RangeError(
                     f"tensor {name!r} reaches {peak:.4g}, outside the range of {max_weight:g}; "
-                    "raise max_weight, or lower the learning rate if training diverged"
+                    + (_NAME_STATISTICS if self._untyped and tensor.ndim == 1 else "")
+                    + "raise max_weight, or lower the learning rate if training diverged"
                 )
         return largest
 

@@ -76,7 +76,9 @@ class Samples:
 
     def for_scoring(self, training: Training) -> Iterator[tuple[int, Any]]:
         """Yield even batches, each with its size. Single samples may differ in size."""
-        size = 8 * training.batch_size if training.batch_size > 1 else 1  # no gradients: more fit
+        size = training.batch_size
+        if size > 1 and (self.is_tensors or isinstance(self._dataset, range)):
+            size *= 8  # rows cut from arrays are mostly small, and each call has its overhead
         parts = self._rows.tensor_split(math.ceil(len(self) / size))
         return ((len(rows), self._batch(rows)) for rows in parts)
 
