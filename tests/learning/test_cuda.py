@@ -116,7 +116,7 @@ class Recurrent(nn.Module):
         self.gru, self.head = nn.GRU(3, 16, batch_first=True), nn.Linear(16, 2)
 
     def forward(self, x):
-        return self.head(self.gru(x.view(-1, 2, 3))[0][:, -1])
+        return self.head(self.gru(x.view(-1, 2, 3).flip(1))[0][:, -1])
 
 
 class Convolutional(nn.Sequential):
@@ -229,7 +229,7 @@ def test_unseeded_initial_models_are_drawn_again_alike_on_either_device():
     first, *others = initial_models(copies)
     assert all(torch.allclose(first, other, atol=1e-4) for other in others)
     assert not any(torch.allclose(first, weights(each), atol=1e-2) for each in copies)
-    assert first.std() == pytest.approx(weights(copies[0]).std(), rel=0.1)
+    assert 0.9 < first.std() / weights(copies[0]).std() < 1.1
 
 
 def test_a_redraw_gives_the_same_bits_on_either_device():
