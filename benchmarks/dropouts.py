@@ -13,8 +13,8 @@ ROUNDS = 20
 UPLOAD, EVERY = "uploads", "every exchange"
 # Sites, the chance of a miss, what is missed, and how many runs.
 CASES = [
-    (5, 0.1, UPLOAD, 5),
-    (5, 0.3, UPLOAD, 5),
+    (5, 0.1, UPLOAD, 20),
+    (5, 0.3, UPLOAD, 20),
     (20, 0.3, UPLOAD, 5),
     (100, 0.05, UPLOAD, 3),
     (5, 0.1, EVERY, 5),
@@ -34,18 +34,18 @@ def with_dropouts(case):
 
     count, chance, what, seed = case
     draw, exchange = random.Random(seed), LocalTransport.exchange
-    away, asked = {}, set()
+    away = {}
+
+    def is_away(turn):
+        if turn not in away:
+            away[turn] = turn[1] == "site-1" if chance is None else draw.random() < chance
+        return away[turn]
 
     def misses(name, request):
         kind, turn = request.body.kind, (request.round, name)
         if what == EVERY:
             return draw.random() < chance
-        if kind != "collect":
-            return False
-        asked.add(turn)
-        if turn not in away:
-            away[turn] = name == "site-1" if chance is None else draw.random() < chance
-        return away[turn]
+        return kind == "collect" and is_away(turn)
 
     def lossy(self, inbox):
         for name, packet in exchange(self, inbox):
@@ -61,7 +61,9 @@ def with_dropouts(case):
     if what == EVERY:
         stayed = {(each.round, name) for each in history for name in each.fitness}
     else:
-        stayed = {turn for turn in asked if not away[turn]}
+        # A site that is made to rest would have been there as often as any other.
+        reported = sorted((each.round, name) for each in history for name in each.fitness)
+        stayed = {turn for turn in reported if not is_away(turn)}
     there = Counter(round for round, _ in stayed)
     possible = [each for each in history if there[each.round] >= 3]
     return sum(bool(each.groups) for each in possible), len(possible), len(used), len(stayed)
