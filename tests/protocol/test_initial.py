@@ -230,3 +230,14 @@ def test_the_model_of_an_earlier_run_is_never_drawn_again():
         federation.restart(name, start="an earlier run")
     with pytest.raises(QuorumError, match="copies of the initial model differ"):
         federation.until("train")
+
+
+def test_two_draws_of_a_tiny_tensor_may_agree_by_chance():
+    copies = [built(ORDINARY["tiny"], seed) for seed in range(3)]
+    copies[1].bias.data.copy_(copies[0].bias)
+    assert not torch.allclose(agreed(copies).bias, copies[0].bias)
+
+
+def test_a_narrow_embeddings_padding_stays_zero():
+    build = partial(nn.Embedding, 12, 4, padding_idx=0)
+    assert agreed([built(build, seed) for seed in range(3)]).weight[0].abs().max() < 1e-5

@@ -65,8 +65,9 @@ def redraw(tensor: Tensor, draw: Draw, seed: list[int]) -> None:
 
 def _is_drawn(tensor: Tensor) -> Tensor:
     """Runs of equal values were set on purpose, as in an embedding's padding or a gate's bias."""
-    _, lengths = tensor.flatten().unique_consecutive(return_counts=True)
-    is_drawn: Tensor = (lengths < _RUN).repeat_interleave(lengths)
+    values, lengths = tensor.flatten().unique_consecutive(return_counts=True)
+    is_short = lengths < torch.where(values == 0, 2, _RUN)  # two zeros are no accident either
+    is_drawn: Tensor = is_short.repeat_interleave(lengths)
     return is_drawn.view(tensor.shape)
 
 

@@ -1,5 +1,6 @@
 """Finding an initial model that the sites accept. `site/initial.py` says which they do."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
@@ -10,20 +11,22 @@ from fedga_secure.protocol.server.caller import Call, Caller, Steps, at_least, r
 from fedga_secure.protocol.server.inbox import Expecting, Inbox
 
 _STATEMENTS = 9  # are enough for a median
-_PROPOSERS = 2  # the first may be the one whose copy is odd
+_PROPOSERS = 3  # one's copy may be odd, and two draws of a tiny tensor may agree by chance
 
 
 def agree(caller: Caller) -> Steps[None]:
     """Try sites' own copies, and if none agree because nobody seeded them, a public draw."""
     compared, tried, statements = None, list[str](), dict[str, bytes]()
+    stated = Counter[str]()  # how many tensors each site's statement has
     for _ in range(_PROPOSERS):
         proposer, compared = yield from _propose(caller, _untried_first(caller, tried, compared))
         if _is_accepted(caller, compared):
             return
         tried.append(proposer)
         for name, each in compared.replies(m.Compared).items():
-            if each.differing and each.draws.keys() == set(each.differing):
-                statements.setdefault(name, compared.received[name].packet.head)
+            if len(each.draws) > stated[name] and each.draws.keys() == set(each.differing):
+                statements[name] = compared.received[name].packet.head
+                stated[name] = len(each.draws)
 
     assert compared
     fewest = caller.settings.min_group_size

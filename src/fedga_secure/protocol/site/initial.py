@@ -32,7 +32,7 @@ from fedga_secure.protocol.site.opening import Candidate, Opener
 from fedga_secure.protocol.site.workspace import Models
 
 _ROUNDING = 2.0**-7  # relative: another site may hold the model in bf16
-_MOST_PROPOSALS = 12  # in a run; a founding takes three at most, and may be interrupted
+_MOST_PROPOSALS = 12  # in a run; a founding takes four at most, and may be interrupted
 
 log = logging.getLogger("fedga_secure")
 
