@@ -67,6 +67,15 @@ def test_a_site_that_keeps_missing_its_upload_rests_ever_longer_and_is_taken_bac
     assert groups(run.play()) == ["abcd"]
 
 
+def test_a_resting_site_is_asked_if_the_round_would_otherwise_sum_nothing():
+    run = Scripted(4)
+    for _ in range(4):
+        run.play(dropping="a")
+    record = run.play(dropping="b")
+    assert groups(record) == ["acd"] and record.left_out.keys() == {"b"}
+    assert groups(run.play()) == ["abcd"]
+
+
 @pytest.mark.parametrize(("count", "options"), [(3, {}), (6, {"groups": PINNED})])
 def test_a_site_that_its_partners_cannot_do_without_never_rests(count, options):
     run = Scripted(count, **options)

@@ -67,7 +67,7 @@ def assign(
 
     updated, trial_groups = defence.search(state.defence, uploading, settings, random)
     standing = trial_groups or _standing_groups(algorithm, state, uploading, samples, random)
-    plan = Plan.of(standing, set(uploading), samples, settings)
+    plan = Plan.of(standing, set(uploading), samples, settings, () if trial_groups else resting)
     groups = [group.names for group in plan.groups]
     planned = {name for group in groups for name in group}
 

@@ -34,6 +34,7 @@ class Plan:
     parents: tuple[Groups, ...]
     samples: Mapping[str, int]
     settings: Settings
+    resting: tuple[str, ...] = ()  # in no group, unless the round would otherwise sum nothing
 
     @classmethod
     def of(
@@ -42,6 +43,7 @@ class Plan:
         selected: Collection[str],
         samples: Mapping[str, int],
         settings: Settings,
+        resting: Collection[str] = (),
     ) -> "Plan":
         """Cut each standing group into small ones, and take out whoever was not selected."""
         parents = []
@@ -49,7 +51,12 @@ class Plan:
             small_groups = _cut(group, samples, settings)
             if parent := grouping.mended(small_groups, selected, settings):
                 parents.append(parent)
-        return cls(tuple(parents[:MAX_GROUPS]), samples, settings)
+        return cls(tuple(parents[:MAX_GROUPS]), samples, settings, tuple(sorted(resting)))
+
+    def with_the_resting(self) -> "Plan":
+        """Return the plan with those who were to rest as one more group of the first parent."""
+        first, *others = self.parents
+        return Plan(((*first, self.resting), *others), self.samples, self.settings)
 
     @cached_property
     def groups(self) -> list[PlannedGroup]:

@@ -132,9 +132,11 @@ def _evolve(
         caller, assignment.plan, offers, request, assignment.bound
     )
     sums, missed = collected.sums, collected.failures.keys()
-    progress.evolution = steps.attend(progress.evolution, round, set(planned) - missed, missed)
-    record.left_out |= collected.failures
     summed_with = [each.group.names for each in sums]
+    uploaded = set(planned).union(*summed_with) - missed
+    progress.evolution = steps.attend(progress.evolution, round, uploaded, missed)
+    record.left_out = {name: why for name, why in record.left_out.items() if name not in uploaded}
+    record.left_out |= collected.failures
     progress.evolution, record.regrouped = steps.note_sums(progress.evolution, summed_with)
 
     if sums and assignment.bound:

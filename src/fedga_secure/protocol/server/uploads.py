@@ -53,7 +53,12 @@ def collect(
         result.failures |= made.collected.failures() | made.revealed.failures()
 
         broken = tuple(each.names for each in made.incomplete)
-        groups = grouping.mended(broken, made.collected.replies(Upload), caller.settings)
+        uploaded = set(made.collected.replies(Upload))
+        groups = grouping.mended(broken, uploaded, caller.settings)
+        if broken and plan.resting and not (groups or result.sums):
+            there = uploaded.union(plan.resting)
+            groups = grouping.mended((*broken, plan.resting), there, caller.settings)
+            plan = plan.with_the_resting()
         if not groups or attempt + 1 == MAX_ATTEMPTS:
             break
 
