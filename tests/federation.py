@@ -34,6 +34,15 @@ _FORKS.set_forkserver_preload(
 )
 FACTORIES = 'model.factory = "federation:model"\ndata.factory = "federation:data"'
 OFFLINE_AFTER = 4
+_TIMERS = [  # a test can give a party others, in variables of these names
+    (headers, "HEARTBEAT", 0.2),
+    (presence, "REPLACEABLE_AFTER", 1.5),
+    (presence, "OFFLINE_AFTER", OFFLINE_AFTER),
+    (client, "_PAUSE", 0.1),
+    (client, "_BRIEFLY", 0.5),
+    (transport, "_RECONNECTING", 4),
+    (transport, "_RESTARTING", 60),
+]
 TABLES = Path(__file__).parent / "network/samples/stopped"  # a.csv, b.csv and c.csv
 TABLE = """data.target = "ill"
 [columns]
@@ -209,10 +218,8 @@ def _party(name, environment, function, arguments):
     os.environ.clear(), os.environ.update(environment)
     with Path(f"{name}.log").open("a") as file:
         os.dup2(file.fileno(), 1), os.dup2(file.fileno(), 2)
-    headers.HEARTBEAT, presence.REPLACEABLE_AFTER, presence.OFFLINE_AFTER = 0.2, 1.5, OFFLINE_AFTER
-    client._PAUSE, client._BRIEFLY, transport._RECONNECTING, transport._RESTARTING = 0.1, 0.5, 4, 6
-    client._BRIEFLY = float(os.environ.get("BRIEFLY", client._BRIEFLY))
-    presence.OFFLINE_AFTER = float(os.environ.get("OFFLINE_AFTER", OFFLINE_AFTER))
+    for module, timer, seconds in _TIMERS:
+        setattr(module, timer, float(os.environ.get(timer.lstrip("_"), seconds)))
     _with_gates(name)
     function(*arguments)
 

@@ -5,7 +5,6 @@ import time
 from pathlib import Path
 
 from federation import (
-    OFFLINE_AFTER,
     TABLE,
     Gate,
     assert_joint_results,
@@ -21,8 +20,10 @@ from support import cli, ok
 def test_with_three_sites_the_run_waits_for_one_that_is_away(parties):
     parties.agree("abc")
     uploading = Gate("a.collect.2").close()
-    parties.start_all(), uploading.wait(), parties.kill("a")
-    time.sleep(OFFLINE_AFTER + 2)
+    parties.start("hub", OFFLINE_AFTER=1.5)
+    for name in parties.sites:
+        parties.start(name)
+    uploading.wait(), parties.kill("a"), time.sleep(2.5)
     assert parties.latest["hub"].is_alive() and "waiting for a" in log("hub")
     parties.start("a"), parties.finish()
     assert [[*record["groups"][0]] for record in history() if record["groups"]] == [[*"abc"]] * 3
@@ -38,9 +39,10 @@ def test_three_train_from_round_1_beside_one_that_is_always_too_slow_to_upload(p
 
 
 def test_joint_results_wait_for_a_site_that_is_away_and_the_next_study_has_its_own(parties):
-    parties.agree("abcd", "rounds = 1", TABLE)
+    parties.agree("abcd", 'rounds = 1\nscheme = "plain"', TABLE)
     evaluating = Gate("d.analyse.evaluation").close()
-    parties.start_on_tables("first"), evaluating.wait(), parties.kill("d")
+    parties.start("hub", out="first/hub", RESTARTING=0)
+    parties.start_on_tables("first", sites="abcd"), evaluating.wait(), parties.kill("d")
     parties.finish("hub", *"abc")
     assert "no joint results yet" in log("hub") and "join again" in log("a")
     assert not read("first/a")["metrics"]

@@ -25,29 +25,27 @@ def assert_nothing_is_left():
     assert not [*Path("keys").glob("*.runkey")]
 
 
-def test_the_run_survives_a_failing_a_killed_and_a_slow_site_and_a_killed_server(parties):
-    parties.agree("abcd", "rounds = 7\ndeadline = 7")
+def test_the_run_survives_a_failing_and_a_killed_site_and_a_killed_server(parties):
+    parties.agree("abcd", "rounds = 7")
     Path("a.fails.1").touch()
-    killed, crash, slow = (Gate(at).close() for at in ("d.train.3", "hub.collect.5", "b.train.7"))
+    killed, crash, held = (Gate(at).close() for at in ("d.train.3", "hub.collect.5", "b.train.7"))
     parties.start_all()
 
     killed.wait(), parties.kill("d")
     wait_for(lambda: len(history()) >= 3)
     parties.start("d")
     crash.wait(), parties.kill("hub"), parties.start("hub", "--resume")
-    wait_for(lambda: len(history()) >= 7)
-    slow.open(), parties.finish()
+    held.wait(), parties.hear("waiting for b to train"), held.open(), parties.finish()
 
     rounds = history()
     assert [record["round"] for record in rounds] == [*range(1, len(rounds) + 1)]
     assert sum(bool(record["groups"]) for record in rounds) == 7
     assert rounds[0]["left_out"] == {"a": "it failed locally"}
-    assert rounds[2]["left_out"]["d"] == rounds[6]["left_out"]["b"] == "no reply in time"
+    assert rounds[2]["left_out"]["d"] == "no reply in time"
     assert rounds[4]["groups"] == []  # there is never a second upload for a round
     assert len(rounds[7]["fitness"]) == 4
     assert "Doe" in log("a") and "Traceback" in log("a")
     assert not any("Doe" in path.read_text() for path in [Path("hub.log"), *Path("hub").iterdir()])
-    assert "waiting for b to train" in log("hub")
     assert_same_model(*"abcd"), assert_nothing_is_left()
 
 

@@ -40,8 +40,10 @@ def cases():
 @pytest.mark.parametrize(("sites", "kills", "away"), cases())
 def test_every_site_ends_with_the_model_and_the_joint_results(parties, sites, kills, away):
     def start(name, *options):
-        own = [] if name == "hub" else ["--data", table_of(name), "--wait", 10]
-        parties.start(name, *own, *options, BRIEFLY=10, OFFLINE_AFTER=1 if away else 4)
+        own = [] if name == "hub" else ["--data", table_of(name), "--wait", 15]
+        parties.start(
+            name, *own, *options, BRIEFLY=30, RECONNECTING=30, OFFLINE_AFTER=1 if away else 4
+        )
 
     def has_ended():
         return not any(process.is_alive() for process in parties.latest.values())

@@ -42,7 +42,9 @@ def test_a_run_of_release_0_1_goes_on_only_where_its_operators_resume_it(parties
     assert b"BEGIN" not in Path("keys/tls.key").read_bytes()
 
 
-@pytest.mark.parametrize(("sample", "options"), [("stopped-0.2", ["--resume"])])
+@pytest.mark.parametrize(
+    ("sample", "options"), [("stopped-0.2", ["--resume"]), ("stopped-0.3", [])]
+)
 def test_a_later_releases_run_goes_on_and_its_journal_is_remembered(parties, sample, options):
     restore(parties, sample)
     assert re.search(r"open .* b, c +6", ok("studies", "--name", "a"))
