@@ -7,7 +7,7 @@ import pytest
 import torch
 from support import SGD, Seeker, blobs, flat, vector
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import TensorDataset
 
 import fedga_secure as fedga
 from fedga_secure.errors import PrivacyError, QuorumError
@@ -286,7 +286,6 @@ def test_two_participants_only_by_choice():
         ({"exempt": ["nobody"]}, "nobody"),
         ({"groups": [["site-1", "site-2"]]}, r"(?s)name 'site-3' once.*under 3 members"),
         ({"device": "abacus"}, "abacus"),
-        ({"sites": [DataLoader(site) for site in blobs(3)]}, "DataLoader"),
         ({"sites": [[], *blobs(3)]}, "site-1: the dataset is empty"),
         ({"validation": blobs(2)}, "validation"),
         ({"model": nn.Linear(5, 3)}, "shapes cannot be multiplied"),

@@ -93,7 +93,7 @@ def join(
     Args:
         config: The agreed TOML file, with the roster and the address.
         model: Any module, built the same way at every site. Left out, the config describes it.
-        data: A dataset or a `Learner`; or, without a model, the path of the site's file.
+        data: A dataset, a DataLoader or a `Learner`; or, without a model, the site's file.
         validation, test, loss, metric, collate_fn, analysis, device: As for `fedga.train`.
         on_round: Called with what the site reports in each round.
         on_ready: Called with the job, once the data is read and before the server is dialled.
@@ -121,7 +121,7 @@ def join(
     if model is None:
         config = _with_own_file(config, name, data, given | {"analysis": analysis})
     elif data is None:
-        raise ConfigError("join needs this site's data: a dataset or a Learner")
+        raise ConfigError("join needs this site's data: a dataset, a DataLoader or a Learner")
 
     folder = SiteFolder(Path(out or fresh_path(f"{name}-")))
     beginning = _beginning(own, folder, config, resume, start_from)
