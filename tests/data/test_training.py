@@ -125,7 +125,7 @@ def test_time_to_an_event_gives_risks():
     x = random.normal(size=500).round(3)
     onset, seen = random.exponential(100 * np.exp(-2 * x)), random.exponential(100, 500)
     table(x=x, y=np.minimum(onset, seen).round(), died=1 * (onset < seen))
-    ok("run", "--data", "t.csv", "--target", "y", "--event", "died", "--rounds", 6, "--out", "run")
+    ok("run", "--data", "t.csv", "--target", "y", "--event", "died", "--rounds", 10, "--out", "run")
     assert json.loads(Path("run/summary.json").read_text())["metrics"]["C-index"] > 0.78
     risks = [float(row["risk"]) for row in predictions("run", "t.csv")]
     assert np.polyfit(x, np.log(risks), 1)[0] == pytest.approx(2, abs=0.7)

@@ -186,8 +186,8 @@ def test_only_the_people_that_a_round_draws_count():
     assert trains_code(learner(rows, training={"epochs": 1}), 7)
 
 
-def test_a_site_of_too_few_people_only_scores(caplog):
-    site = learner(replace(patients(), groups=np.arange(100) % 5))
+def test_a_site_of_too_few_people_does_not_train(caplog):
+    site = learner(replace(patients(), groups=np.arange(100) % 4))
     untrained = site.preprocessing.build(Path.cwd())
     assert torch.equal(update(site), torch.nn.utils.parameters_to_vector(untrained.parameters()))
     assert "north has under 5 people" in caplog.text

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from fedga_secure.analyses.metrics.concordance import pairs
 from fedga_secure.analyses.sums import Analysis
+from fedga_secure.arrays import Indices
 from fedga_secure.config.file import Config
 from fedga_secure.data.partition import random_for
 from fedga_secure.data.preparation import Preparation
@@ -23,6 +24,8 @@ from fedga_secure.learning.learner import Score
 from fedga_secure.learning.objective import Objective
 from fedga_secure.learning.samples import Samples
 from fedga_secure.learning.trainer import Trainer
+
+_HOLDS_OUT_FROM = 3  # times `min_people`, so that two thirds of a site are left to train on
 
 log = logging.getLogger("fedga_secure")
 
@@ -43,14 +46,10 @@ class RowLearner:
         is_version_1 = isinstance(design, Preprocessing) and not design.rows
         self._has_table_defaults = not design.model.factory and not is_version_1
 
-        holdout = config.training.holdout
-        if self._has_table_defaults and "holdout" not in config.training.model_fields_set:
-            holdout = table_model.HOLDOUT
-        random = random_for(config.seed, "holdout", name)
-        try:
-            self._kept, self._held = splits.hold_out(rows.strata, holdout, random, rows.groups)
-        except DataError as error:
-            raise DataError(f"{name}: {error}") from None
+        # Under privacy no score leaves the site.
+        self._min_scored = 1 if config.privacy else config.min_people
+        self._kept, self._held = self._hold_out()
+        self._scored = self._rows_to_score()
 
         self.preprocessing: Preprocessing | None = None
         if isinstance(design, Preprocessing):
@@ -68,8 +67,13 @@ class RowLearner:
 
     @property
     def held_out(self) -> Rows:
-        """The rows by which it scores a model."""
+        """The rows that it does not train on, by which it scores a model if they are enough."""
         return self.rows.take(self._held)
+
+    @property
+    def scored_people(self) -> int | None:
+        """How many people its scores rest on, or None if no rule for small counts applies."""
+        return self.rows.take(self._scored).people if self._min_scored > 1 else None
 
     def afresh(self) -> Self:
         """Return the same site as it was before any run."""
@@ -110,10 +114,15 @@ class RowLearner:
         inputs, targets = self.preprocessing.inputs, self.preprocessing.targets(shown)
         places = (drawn.searchsorted(batch) for batch in batches)
         ready = ([*inputs(shown, at), targets[at]] for at in places)
-        return self._trainer.fit(model, ready, round)
+        if not isinstance(model, table_model.TableModel):
+            return self._trainer.fit(model, ready, round)
+        with model.sized_for(shown.people, self._config.min_people):
+            return self._trainer.fit(model, ready, round)
 
     def score(self, model: nn.Module) -> Score:
-        """Judge a model on the held-out rows."""
+        """Judge a model on at least `min_people` people. A site of fewer rates all models alike."""
+        if not len(self._scored):
+            return Score(loss=0, fitness=math.nan)
         return self._scoring.score(model, self._trainer.held_out_batches())
 
     def use(self, preprocessing: Preprocessing) -> None:
@@ -130,6 +139,27 @@ class RowLearner:
         if not self._config.privacy:
             self._check_min_people()
 
+    def _hold_out(self) -> tuple[Indices, Indices]:
+        """Return the rows to train on and to hold out: of `min_people` people, or of nobody."""
+        rows, training, fewest = self.rows, self._config.training, self._min_scored
+        if fewest > 1 and rows.people < _HOLDS_OUT_FROM * fewest:
+            return np.arange(len(rows)), np.arange(0)
+        fraction = training.holdout
+        if self._has_table_defaults and "holdout" not in training.model_fields_set:
+            fraction = table_model.HOLDOUT
+        random = random_for(self._config.seed, "holdout", self.name)
+        try:
+            return splits.hold_out(rows.strata, fraction, random, rows.groups, fewest)
+        except DataError as error:
+            raise DataError(f"{self.name}: {error}") from None
+
+    def _rows_to_score(self) -> Indices:
+        """A score is an equation in the outcomes, so it takes all rows if the held-out are few."""
+        for at in (self._held, np.arange(len(self.rows))):
+            if are_enough(np.ones(len(at), bool), self.rows.take(at).persons, self._min_scored):
+                return at
+        return np.arange(0)
+
     def _trainer_for(self, preprocessing: Preprocessing) -> Trainer:
         """Its training batches are row numbers, from which `train` makes the real ones."""
         rows, targets = self._coded, preprocessing.targets(self._coded)
@@ -140,10 +170,12 @@ class RowLearner:
 
         training = self._config.training
         if self._has_table_defaults and preprocessing.rows:
-            training = table_model.training_for(preprocessing.rows, training)
+            is_small = not table_model.trains_network(self.training.people, self._config.min_people)
+            leaves = is_small and bool(preprocessing.model.hidden) and not preprocessing.plain
+            training = table_model.training_for(preprocessing.rows, training, leaves_network=leaves)
         return Trainer(
             Samples(range(len(rows)), np.array, torch.from_numpy(self._kept)),
-            Samples(range(len(rows)), batch, torch.from_numpy(self._held)),
+            Samples(range(len(rows)), batch, torch.from_numpy(self._scored)),
             training,
             self._objective,
             rounds=self._config.rounds,
@@ -160,7 +192,7 @@ class RowLearner:
         if not are_enough(np.ones(len(self._kept), bool), self.training.persons, fewest):
             log.warning(
                 "%s has under %d people to train on, or one with most of its rows, "
-                "so it only scores.",
+                "so it does not train.",
                 *(self.name, fewest),
             )
 

@@ -99,8 +99,8 @@ def _even_starts(counts: Indices, size: int) -> Indices:
 def _round_medians(values: Floats, runs: Indices) -> Floats:
     """Each run's median, rounded to about its distance from the nearer end of the run.
 
-    So it is a person's exact value only if half of the run has that. Unlike a mean, it neither
-    follows an extreme person nor falls into a gap where nobody is.
+    It may equal somebody's exact value, as it often does among whole numbers, but does not tell
+    whose. Unlike a mean, it neither follows an extreme person nor falls into a gap where nobody is.
     """
     ordered, sizes = np.sort(values), np.bincount(runs)
     ends = sizes.cumsum()

@@ -24,27 +24,35 @@ def _ranks(labels: Labels, groups: Labels | None, random: np.random.Generator) -
 
 
 def carve(
-    labels: Labels, fraction: float, random: np.random.Generator, groups: Labels | None = None
+    labels: Labels,
+    fraction: float,
+    random: np.random.Generator,
+    groups: Labels | None = None,
+    fewest: int = 1,
 ) -> tuple[Indices, Indices]:
     """Return the rows that remain, and a `fraction` of them that is evenly spread over the labels.
 
-    Each side has at least one row or group.
+    At least `fewest` rows or groups are taken, as far as one remains.
     """
     ranks = _ranks(labels, groups, random)
     total = int(ranks.max()) + 1
     if total < 2:
         raise DataError("at least 2 rows (or groups) are needed, so that one can be held out")
-    count = min(max(1, round(fraction * total)), total - 1)
+    count = min(max(fewest, round(fraction * total)), total - 1)
     evenly_spaced = (np.arange(count) + random.random()) * total / count
     taken = np.isin(ranks, evenly_spaced.astype(int))
     return np.flatnonzero(~taken), np.flatnonzero(taken)
 
 
 def hold_out(
-    labels: Labels, fraction: float, random: np.random.Generator, groups: Labels | None = None
+    labels: Labels,
+    fraction: float,
+    random: np.random.Generator,
+    groups: Labels | None = None,
+    fewest: int = 1,
 ) -> tuple[Indices, Indices]:
     """Do as `carve` does, but set aside no more than about `MAX_HELD_OUT` rows."""
-    return carve(labels, min(fraction, MAX_HELD_OUT / len(labels)), random, groups)
+    return carve(labels, min(fraction, MAX_HELD_OUT / len(labels)), random, groups, fewest)
 
 
 def evenly(

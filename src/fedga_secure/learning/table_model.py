@@ -1,13 +1,14 @@
 """The built-in model for tables, and the training settings that suit it.
 
 Its shape follows from the columns alone, because sites compare shapes before they pool anything.
-The data's size steers the training instead: on a small table, weight decay leaves little but the
-additive path.
+The data's size steers the training instead: a small site trains only a part of the weights.
 """
 
 import math
 from bisect import bisect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -26,6 +27,9 @@ _WIDTH_HALVES_AT = 49, 257  # columns
 _BATCH_DOUBLES_AT = 1500, 4000, 50_000  # rows
 _FADING = 0.8  # faster waves are fainter, so a sharp bend takes more evidence than a gentle one
 _ADDITIVE_WAVES = 0.35  # and any bend takes more than a straight line
+_STRAIGHT_TERMS = 2  # a number's value, and whether it is missing; its waves follow
+# Times `min_people`. A smaller site gains little by the network; docs/models.md has the trade.
+_NETWORK_FROM = 20
 
 
 class TableModel(nn.Module):
@@ -45,7 +49,8 @@ class TableModel(nn.Module):
         affordable = _WAVE_WEIGHTS // max(1, numbers * (width + outputs))
         self._waves = min(max(affordable, _FEWEST_WAVES), _MOST_WAVES) if hidden else 0
         self._first_codes = tuple(accumulate(codes, initial=0))[:-1]  # of each column
-        terms = 2 + self._waves
+        self._numbers = numbers
+        terms = _STRAIGHT_TERMS + self._waves
         self.additive = _Additive(numbers * terms, sum(codes), outputs)
         self.network = _Network(numbers, terms, codes, width, hidden, outputs) if hidden else None
 
@@ -65,6 +70,44 @@ class TableModel(nn.Module):
         if self.network:
             output = output + self.network(torch.cat([values, missing, waves], 2), codes)
         return output
+
+    @contextmanager
+    def sized_for(self, people: int, min_people: int) -> Iterator[None]:
+        """Within this context, training changes only the weights that `people` can hide among.
+
+        Each trained weight is an equation in the outcomes, for someone who knows the inputs. So
+        a wave is trained only for every `min_people` people, slowest first, and the network only
+        at a larger site. The other weights still count in the output, and stay as they came.
+        """
+        kept = {} if min_people == 1 else self._beyond(people, min_people)
+        before = {weights: weights.detach().clone() for weights in kept}
+        hooks = [
+            weights.register_hook(partial(torch.masked_fill, mask=is_kept, value=0))
+            for weights, is_kept in kept.items()
+        ]
+        try:
+            yield
+        finally:
+            for hook in hooks:
+                hook.remove()
+            for weights, is_kept in kept.items():  # weight decay needs no gradient
+                weights.detach()[is_kept] = before[weights][is_kept]
+
+    def _beyond(self, people: int, min_people: int) -> dict[Tensor, Tensor]:
+        """Mark the weights that are too many for so many people."""
+        if not self.network:
+            return {}
+        marks: dict[Tensor, Tensor] = {}
+        waves = people // (min_people * max(1, self._numbers))
+        for curves in (self.additive.numbers, self.network.numbers):
+            if curves is not None and waves < self._waves:
+                is_kept = torch.zeros_like(curves, dtype=torch.bool)
+                is_kept.view(-1, _STRAIGHT_TERMS + self._waves)[:, _STRAIGHT_TERMS + waves :] = True
+                marks[curves] = is_kept
+        if not trains_network(people, min_people):
+            for weights in self.network.parameters():
+                marks[weights] = torch.ones_like(weights, dtype=torch.bool)
+        return {weights: is_kept for weights, is_kept in marks.items() if weights.requires_grad}
 
 
 class _Additive(nn.Module):
@@ -144,8 +187,16 @@ def brier_objective() -> Objective:
     return Objective(brier, accuracy)
 
 
-def training_for(rows: int, given: Training) -> Training:
-    """Return the settings for so many rows over all sites, except where the user has set them."""
+def trains_network(people: int, min_people: int) -> bool:
+    """Say whether a site with so many people to train on trains the hidden network."""
+    return min_people == 1 or people >= _NETWORK_FROM * min_people
+
+
+def training_for(rows: int, given: Training, *, leaves_network: bool = False) -> Training:
+    """Return the settings for so many rows over all sites, except where the user has set them.
+
+    A site that `leaves_network` untrained takes longer steps, as one path has to go all the way.
+    """
     suited: dict[str, Any] = {
         "batch_size": 32 * 2 ** bisect(_BATCH_DOUBLES_AT, rows),
         "local_steps": min(max(rows // 100, 10), 40),
@@ -153,7 +204,8 @@ def training_for(rows: int, given: Training) -> Training:
     }
     if "lr" not in given.model_fields_set:
         # Adam starts afresh in each round, and would take a full step on the faintest gradient.
-        suited |= {"lr": 0.006, "schedule": "linear", "eps": 0.07 / math.sqrt(rows)}
+        lr = 0.012 if leaves_network else 0.006
+        suited |= {"lr": lr, "schedule": "linear", "eps": 0.07 / math.sqrt(rows)}
     unset = {name: value for name, value in suited.items() if name not in given.model_fields_set}
     return given.changed(**unset)
 

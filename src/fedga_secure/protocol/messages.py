@@ -226,6 +226,8 @@ class Scored(Record):
     losses: tuple[Figure, ...] = Field(min_length=1, max_length=MAX_ATTACHMENTS)
     pick: int = Field(ge=0, lt=MAX_ATTACHMENTS)
     fitness: Figure | None  # None where the site's data leaves the metric undefined
+    # How many people the scores rest on, where the rule for small counts limits their publishing.
+    scored_people: int | None = Field(None, ge=0, le=2**40)
     seconds: Seconds
 
 

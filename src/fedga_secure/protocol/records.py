@@ -11,6 +11,12 @@ from fedga_secure.records import Record
 
 
 class RoundRecord(Record):
+    """One round of a run, and one line of `history.jsonl`.
+
+    With data files, the held-out losses and the fitness are rounded to about what one person can
+    move them by, and a site that scores on few people has none under its name.
+    """
+
     version: Literal[1, 2] = 2  # 1 lacks only fields that have defaults
     round: int
     mean_fitness: float | None  # None under differential privacy, as is the loss
@@ -38,6 +44,7 @@ class RoundRecord(Record):
 
 @contextmanager
 def timed(seconds: dict[Any, float], stage: str) -> Iterator[None]:
+    """Add the time that the block takes to `seconds[stage]`."""
     start = time.perf_counter()
     yield
     seconds[stage] = round(seconds.get(stage, 0) + time.perf_counter() - start, 5)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal
 
+from fedga_secure.disclosure.scores import coarse_score, people_in_all
 from fedga_secure.evolution import steps
 from fedga_secure.protocol import messages as m
 from fedga_secure.protocol.exchanges import Wait
@@ -17,12 +18,16 @@ def assess(caller: Caller) -> Steps[None]:
     """Have the last candidates scored, and choose between them and the best model so far."""
     progress, state = caller.progress, caller.state
     yield from admission.admit_latecomers(caller)
-    scores = yield from _scores(caller, "candidates")
+    replies = yield from _scores(caller, "candidates")
+    scores = rounds.as_reports(caller, replies)
     evolution, choice = steps.choose(progress.evolution, scores)
     if choice is None and caller.settings.per_round:
-        rescored = steps.rescore_best(progress.evolution, (yield from _scores(caller, "best")))
+        of_best = rounds.as_reports(caller, (yield from _scores(caller, "best")))
+        rescored = steps.rescore_best(progress.evolution, of_best)
         evolution, choice = steps.choose(rescored, scores)
-    progress.evolution, progress.final_loss = evolution, evolution.tracker.loss
+    people = people_in_all(reply.scored_people for reply in replies.values())
+    progress.evolution = evolution
+    progress.final_loss = coarse_score(evolution.tracker.loss, people)
     if choice is None:
         progress.final_round = evolution.tracker.best_round
     else:
@@ -100,7 +105,7 @@ def retire(caller: Caller) -> Steps[None]:
     yield from caller.ask(Call(caller.members, m.Retire()))
 
 
-def _scores(caller: Caller, role: Literal["candidates", "best"]) -> Steps[steps.Reports]:
+def _scores(caller: Caller, role: Literal["candidates", "best"]) -> Steps[dict[str, m.Assessed]]:
     assess = m.Assess(family=caller.progress.families[role], margin=_MARGIN)
     models = [model.blob for model in caller.state.models[role]]
     inbox = yield from admission.ask_admitting(
@@ -108,4 +113,4 @@ def _scores(caller: Caller, role: Literal["candidates", "best"]) -> Steps[steps.
     )
     scores = inbox.replies(m.Assessed)
     require_quorum(len(scores), 1, "the closing round", inbox.failures())
-    return rounds.as_reports(caller, scores)
+    return scores

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from fedga_secure.aggregation import group_rule
 from fedga_secure.aggregation.group_rule import WHOLE
+from fedga_secure.disclosure.scores import coarse_score, is_shown, people_in_all
 from fedga_secure.errors import QuorumError, bullets
 from fedga_secure.evolution import steps
 from fedga_secure.evolution.population import Report
@@ -118,7 +119,8 @@ def _evolve(
     progress.evolution, assignment = steps.assign(
         algorithm, evolution, round, reports, progress.samples
     )
-    record = _draft(round, trained, verdict, assignment, progress.evolution.defence.excluded)
+    excluded = progress.evolution.defence.excluded
+    record = _draft(round, trained, verdict, assignment, excluded, caller.settings.min_people)
 
     # From here on sums may be opened, so the round is never asked for again.
     planned = [name for group in assignment.plan.groups for name in group.names]
@@ -212,28 +214,37 @@ def _draft(
     verdict: steps.Verdict,
     assignment: steps.Assignment,
     excluded: Collection[str],
+    min_people: int,
 ) -> RoundRecord:
-    """The round's record as far as the reports tell it."""
+    """The round's record as far as the reports tell it, with its scores fit for publishing."""
     replies = trained.replies(m.Trained)
     heard = [report for name, report in replies.items() if name not in excluded]
     named = dict.fromkeys(name for report in heard for name in report.metrics)
     joining = dict.fromkeys(trained.replies(m.Hello), "joining")
+
+    people = people_in_all(report.scored_people for report in heard)
+    fitness: dict[str, float | None] = dict.fromkeys(replies)
+    losses: dict[str, tuple[float, ...]] = dict.fromkeys(replies, ())
+    for name, report in replies.items():
+        if is_shown(own := report.scored_people, min_people):
+            fitness[name] = _coarse(report.fitness, own)
+            losses[name] = tuple(coarse_score(loss, own) for loss in report.losses)
 
     def metric(name: str) -> float | None:
         return _mean([(report.metrics.get(name), 1) for report in heard])
 
     return RoundRecord(
         round=round,
-        mean_fitness=verdict.mean_fitness,
-        held_out_loss=verdict.held_out_loss,
+        mean_fitness=_coarse(verdict.mean_fitness, people),
+        held_out_loss=_coarse(verdict.held_out_loss, people),
         training_loss=_mean([(each.training_loss, each.offer.samples) for each in heard]),
         metrics={name: mean for name in named if (mean := metric(name)) is not None},
         bytes_up=0,
         bytes_down=0,
         candidates=len(next(iter(replies.values())).losses),
         momentum=0,
-        fitness={name: report.fitness for name, report in replies.items()},
-        losses={name: report.losses for name, report in replies.items()},
+        fitness=fitness,
+        losses=losses,
         picks={name: report.pick for name, report in replies.items()},
         groups=[],
         regrouped=assignment.regrouped,
@@ -242,6 +253,10 @@ def _draft(
         refused=[],
         seconds={},
     )
+
+
+def _coarse(score: float | None, people: int | None) -> float | None:
+    return None if score is None else coarse_score(score, people)
 
 
 def _mean(weighted: list[tuple[float | None, int]]) -> float | None:

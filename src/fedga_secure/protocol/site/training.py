@@ -53,6 +53,7 @@ class ModelWorker:
         self._settings, self._models, self.opened = settings, models, models.opened
         self._strategy = strategy = strategy_for(settings)
         self._runner = LearnerRunner(name, settings.seed, learner, models.working)
+        self._scored_people: int | None = getattr(learner, "scored_people", None)
         self.local = LocalParameters(name, settings, models)
         self.genome = Genome(models.working, workspace=True, local=self.local.tensors)
         largest = self.genome.check(settings.max_weight)
@@ -192,6 +193,7 @@ class ModelWorker:
             "losses": tuple(rounded(score.loss) for score in scores),
             "pick": pick,
             "fitness": None if math.isnan(final.fitness) else rounded(final.fitness),
+            "scored_people": self._scored_people,
             "seconds": self._seconds,
         }
 
