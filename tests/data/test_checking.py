@@ -277,7 +277,7 @@ def test_the_positive_class_follows_from_the_names(labels, positive):
         read([1], labels, positive="x")
 
 
-def test_survival_is_split_by_event_and_a_site_sets_the_same_rows_aside_alone():
+def test_a_site_with_times_to_an_event_sets_the_same_rows_aside_alone():
     rows = [
         [at % 50 + 1, "dead" if at < 60 else "alive", at, "NA"[: at % 2 + 1]] for at in range(400)
     ]
@@ -286,7 +286,7 @@ def test_survival_is_split_by_event_and_a_site_sets_the_same_rows_aside_alone():
     whole = write_csv("t.csv", [header, *rows])
     loaded = sources.load(Config(data=data | {"path": whole, "site_column": "site"}))
     assert loaded.schema.task == "survival"
-    assert [int(each.events.sum()) for each in loaded.tests.values()] == [6, 6]
+    assert [len(each.events) for each in loaded.tests.values()] == [40, 40]
     own = write_csv("own.csv", [header, *rows[1::2]])
     alone = sources.load(Config(data=data | {"sites": {"NA": own}}, columns=loaded.schema))
     np.testing.assert_array_equal(alone.tests["NA"].numbers, loaded.tests["NA"].numbers)

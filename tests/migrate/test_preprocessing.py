@@ -40,7 +40,8 @@ def test_the_counts_of_release_0_2_give_the_preprocessing_that_it_wrote(kind):
     config, schema = Config(**POOLED[kind]["settings"]), Schema(**written["columns"])
     found = from_0_2(config, schema, pooled).model_dump(mode="json")
     chosen_later = {"threshold": 0.5}
-    assert found == written | chosen_later | {"version": 3, "vocabulary": None}
+    added = {"version": 3, "vocabulary": None, "keeps_old_split": True}
+    assert found == written | chosen_later | added
     with pytest.raises(FormatError, match="do not fit"):
         from_0_2(config, schema, [stage[1:] for stage in pooled])
 
@@ -53,6 +54,7 @@ def test_the_sums_of_release_0_1_give_its_model_and_scaling():
     job = from_config(config, preprocessing=from_0_1(config, schema_of(config), sums))
     assert (job.scaling.scales[0].mean, job.scaling.scales[0].spread) == (5, 3)
     assert job.scaling.class_weights == [5 / 9, 5]
+    assert job.scaling.keeps_old_split
     assert [tuple(p.shape) for p in job.build().parameters()] == [(64, 3), (64,), (2, 64), (2,)]
     with pytest.raises(FormatError, match="do not fit"):
         from_0_1(config, schema_of(config), sums[1:])

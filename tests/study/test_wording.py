@@ -55,6 +55,8 @@ def test_the_summary_names_who_was_left_out_and_the_rounds_that_trained_nothing(
         ({"strategy": "patent"}, "regroups in every round", "For the audit"),
         ({}, "far better than from the final model", "--pool-again"),
         ({}, "few rows for their number of columns, use differential privacy", "noisy"),
+        ({}, "can also work out outcomes from the sum", "noisy"),
+        ({"privacy": {"epsilon": 3}}, "not whose each is", "outcomes also decided"),
         ({}, "is sound against it, and this run used none", "this run used that"),
         ({"privacy": {"epsilon": 3}}, "against it, and this run used that", "far better than"),
         ({"privacy": {"epsilon": 3}}, "noisy counts from its test rows", "held-out"),

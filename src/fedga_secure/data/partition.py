@@ -1,8 +1,8 @@
 """Dividing rows among the sites of a local run, and between training and test.
 
 `divide` takes the same steps with and without differential privacy. Only the method differs.
-`Stratified` spreads the outcomes evenly, so one changed label moves other people. Under privacy
-that would leak, so `ByLot` places each person by a hash of their own rows.
+`ByPlace` draws places in the file, so one more row moves other people. Under privacy that would
+leak, so `ByLot` places each person by a hash of their own rows.
 """
 
 import zlib
@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh64_intdigest
 
-from fedga_secure.arrays import Floats
+from fedga_secure.arrays import Floats, Labels
 from fedga_secure.config.data import Schema
 from fedga_secure.config.file import Config
 from fedga_secure.data import cells
@@ -54,12 +54,28 @@ def random_for(seed: int, *purpose: str) -> np.random.Generator:
     return np.random.default_rng([seed, *(zlib.crc32(word.encode()) for word in purpose)])
 
 
+def is_stratified(config: Config, keeps_old_split: bool) -> bool:
+    """Say whether a site spreads the outcomes evenly over the rows that it sets aside.
+
+    The other sites can tell who was set aside, and the seed is no secret, so an even spread gives
+    outcomes away. It is used only where a local run makes up its sites from one file, and where a
+    run `keeps_old_split` of release 0.1 or 0.2, whose model has met all the other rows.
+    """
+    return keeps_old_split or not (config.data.sites or config.data.site_column)
+
+
+def strata(rows: Rows, stratified: bool) -> Labels:
+    """Return the labels that a split is to spread evenly: the outcomes, or one for all rows."""
+    return rows.strata if stratified else np.zeros(len(rows), np.intp)
+
+
 def divide(
     config: Config,
     schema: Schema,
     files: Sequence[Rows],
     head_counts: Counter[str],
     test: Rows | None,
+    keeps_old_split: bool,
 ) -> tuple[dict[str, Rows], dict[str, Rows]]:
     """Return each site's training rows, and the test rows of those sites that have any.
 
@@ -67,7 +83,9 @@ def divide(
     the `cells.key` of a site's name. With a `test` file, no rows are set aside.
     """
     fraction = 0 if test else config.data.test_fraction
-    method = ByLot(config, fraction) if config.privacy else Stratified(config, schema, fraction)
+    method: ByLot | ByPlace = ByLot(config, fraction)
+    if not config.privacy:
+        method = ByPlace(config, schema, fraction, is_stratified(config, keeps_old_split))
     if given := _given_sites(config, files):
         shares = {name: Share(rows, head_counts[cells.key(name)]) for name, rows in given.items()}
     else:
@@ -94,12 +112,13 @@ def divide(
 
 
 @dataclass(frozen=True)
-class Stratified:
-    """The ordinary method: a random order, with the classes or events evenly spread."""
+class ByPlace:
+    """The ordinary method: a random order of the rows, which follows from the seed."""
 
     config: Config
     schema: Schema
     test_fraction: float
+    stratified: bool  # the test rows have their share of each outcome
 
     def share_out(self, whole: Share) -> list[Share]:
         """Divide one file among sites, evenly or with skewed labels."""
@@ -122,8 +141,9 @@ class Stratified:
         if not self.test_fraction or len(rows) < 2:
             return rows, None
         random = random_for(self.config.seed, "test", site)
+        labels = strata(rows, self.stratified)
         try:
-            training, test = splits.carve(rows.strata, self.test_fraction, random, rows.groups)
+            training, test = splits.carve(labels, self.test_fraction, random, rows.groups)
         except DataError as error:
             raise DataError(f"{site}: {error}") from None
         return rows.take(training), rows.take(test)

@@ -30,6 +30,7 @@ _CURE = (
     "Use fewer and larger sites, or differential privacy, or agree on a lower min_people. "
     'If the groups of rows are not people, set data.group_column = ""'
 )
+_TEST_CURE = "Raise data.test_fraction, or agree on another seed"
 
 log = logging.getLogger("fedga_secure")
 
@@ -42,8 +43,13 @@ class Preparation:
     config: Config
     design: Design
 
-    def exact(self, rows: Rows, training: Rows) -> Analysis[Preprocessing]:
-        """Find it from a site's rows, of which `training` are those that are not held out."""
+    def exact(
+        self, rows: Rows, training: Rows, test: Rows | None = None
+    ) -> Analysis[Preprocessing]:
+        """Find it from a site's rows, of which `training` are those that are not held out.
+
+        `test` are rows that chance set aside. All sites' together must be fit to judge a model.
+        """
         config = self.config
         order = np.random.default_rng(config.seed).permutation(len(rows))
         sample = rows.take(order[:_MOST_PEOPLE] if rows.groups is None else order)
@@ -53,6 +59,7 @@ class Preparation:
         parts: dict[str, Analysis[Any]] = {
             "rows": _total(len(rows)),
             "weights": self._class_weights(training),
+            "test": self._check_test_rows(test),
             "features": scales(columns, counting, fewest),
             "target": scales(target, counting, fewest, may_hold_codes=False),
             "vocabulary": self._vocabulary(training),
@@ -159,6 +166,26 @@ class Preparation:
         if rare:
             log.warning("%s: %s, so the model cannot recognise it.", self.site, problem)
         return balanced_weights(counts) if is_balanced else None
+
+    def _check_test_rows(self, test: Rows | None) -> Analysis[None]:
+        """Count the sites whose test rows have each outcome. A few test people add nothing."""
+        if self._has_quantity:
+            return
+        classes = self.design.columns.classes
+        has_outcome = np.zeros(len(classes) or 2, np.intp)
+        if test and test.people >= self.config.min_people:
+            has_outcome[test.strata.astype(np.intp)] = 1
+        (sites,) = yield [has_outcome]
+        if not sites.any():
+            return
+        if not classes and not sites[1]:
+            raise DataError(f"by chance, the test rows hold no event. {_TEST_CURE}")
+        absent = ", ".join(repr(name) for name, n in zip(classes, sites, strict=False) if not n)
+        problem = f"the test rows hold nobody of the class {absent:.200}"
+        if absent and np.count_nonzero(sites) < 2:
+            raise DataError(f"{problem}. {_TEST_CURE}")
+        if absent:
+            log.warning("%s: %s, so it gets no results. %s", self.site, problem, _TEST_CURE)
 
     def _vocabulary(self, training: Rows) -> Analysis[Mapping[str, tuple[str, ...]]]:
         slots, fewest = self.design.slots, self.config.min_people

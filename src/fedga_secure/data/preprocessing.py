@@ -41,6 +41,8 @@ class Design(Record):
     columns: Schema
     model: Model
     plain: bool  # takes one tensor of floats: a user's model, images, or a version 1 network
+    # It descends from a run of release 0.1 or 0.2, whose test rows it must not train on.
+    keeps_old_split: bool = False
 
     @classmethod
     def of(cls, columns: Schema, model: Model) -> Self:
@@ -126,6 +128,7 @@ class Preprocessing(Design):
             columns=design.columns,
             model=design.model,
             plain=design.plain,
+            keeps_old_split=design.keeps_old_split,
             target=config.data.target or "y",
             event=config.data.event,
             rows=rows,

@@ -12,7 +12,7 @@ from fedga_secure.analyses.metrics.concordance import pairs
 from fedga_secure.analyses.sums import Analysis
 from fedga_secure.arrays import Indices
 from fedga_secure.config.file import Config
-from fedga_secure.data.partition import random_for
+from fedga_secure.data.partition import is_stratified, random_for, strata
 from fedga_secure.data.preparation import Preparation
 from fedga_secure.data.preprocessing import Design, Preprocessing
 from fedga_secure.data.rows import Rows
@@ -48,6 +48,7 @@ class RowLearner:
 
         # Under privacy no score leaves the site.
         self._min_scored = 1 if config.privacy else config.min_people
+        self._is_stratified = is_stratified(config, design.keeps_old_split)
         self._kept, self._held = self._hold_out()
         self._scored = self._rows_to_score()
 
@@ -80,9 +81,12 @@ class RowLearner:
         return type(self)(self.name, self.rows, self.test, self._config, self.design)
 
     def alone(self) -> Self:
-        """Return the site for a run by itself, in which it has nobody to withhold anything from."""
+        """Return the site for a run by itself, in which it has nobody to withhold anything from.
+
+        It has no test rows of its own then, as it is judged on everyone's.
+        """
         config = self._config.changed(min_people=1)
-        return type(self)(self.name, self.rows, self.test, config, self.design)
+        return type(self)(self.name, self.rows, None, config, self.design)
 
     def preparation(self) -> Analysis[None]:
         """Find the preprocessing together with the other sites, unless it was given."""
@@ -90,7 +94,9 @@ class RowLearner:
         if isinstance(self.design, Preprocessing):
             preparation.warn_of_other_units(self.rows, self.design.scales)
         else:
-            self.use((yield from preparation.exact(self.rows, self.training)))
+            is_by_chance = not self._is_stratified and not self._config.data.test
+            test = self.test if is_by_chance else None
+            self.use((yield from preparation.exact(self.rows, self.training, test)))
 
     def train(self, model: nn.Module, round: int) -> float | None:
         """Train for one round, and return the mean loss, or None if there was nothing to train on.
@@ -148,8 +154,9 @@ class RowLearner:
         if self._has_table_defaults and "holdout" not in training.model_fields_set:
             fraction = table_model.HOLDOUT
         random = random_for(self._config.seed, "holdout", self.name)
+        labels = strata(rows, self._is_stratified)
         try:
-            return splits.hold_out(rows.strata, fraction, random, rows.groups, fewest)
+            return splits.hold_out(labels, fraction, random, rows.groups, fewest)
         except DataError as error:
             raise DataError(f"{self.name}: {error}") from None
 

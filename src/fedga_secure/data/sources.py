@@ -42,11 +42,12 @@ class Files(NamedTuple):
     notes: list[str]
 
 
-def load(config: Config) -> Loaded:
+def load(config: Config, keeps_old_split: bool = False) -> Loaded:
     """Read the config's data and divide it. Without any, it is scikit-learn's digits.
 
     Under differential privacy, nobody's place depends on another's data, and every site's rows
     are a `partition.Part`. Raises `DataError` with all that is wrong in the files.
+    `keeps_old_split` is as in `partition.is_stratified`.
     """
     if config.privacy:
         privacy.check_split(config.data)
@@ -55,7 +56,9 @@ def load(config: Config) -> Loaded:
     if config.privacy:
         privacy.check_classes(config, files.schema, files.rows)
         notes = [*notes, *privacy.notes(config.columns)]
-    sites, tests = partition.divide(config, files.schema, files.rows, files.head_counts, files.test)
+    sites, tests = partition.divide(
+        config, files.schema, files.rows, files.head_counts, files.test, keeps_old_split
+    )
     test = files.test
     if tests and not test:
         test = Rows.joined([*tests.values()])

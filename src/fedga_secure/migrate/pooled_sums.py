@@ -44,6 +44,7 @@ def from_0_1(config: Config, schema: Schema, sums: Sequence[int]) -> Preprocessi
         columns=schema,
         model=model if "hidden" in model.model_fields_set else model.changed(hidden=_HIDDEN),
         plain=True,
+        keeps_old_split=True,
         target=config.data.target or "y",
         scales=scales,
         target_mean=target.mean,
@@ -57,7 +58,8 @@ def from_0_2(config: Config, schema: Schema, pooled: Stages) -> Preprocessing:
     read = _from_noisy_counts if config.privacy else _from_exact_counts
     if not pooled or min(map(len, pooled)) < 2:
         raise FormatError(_MISFIT)
-    return read(config, Design.of(schema, config.model), pooled)
+    design = Design.of(schema, config.model).model_copy(update={"keeps_old_split": True})
+    return read(config, design, pooled)
 
 
 def _from_moments(fixed: Sequence[int]) -> Scale:

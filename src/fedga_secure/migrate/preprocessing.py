@@ -38,7 +38,9 @@ def upgraded(stored: bytes, source: str) -> bytes:
         kept = old.model_dump(mode="json", exclude={"version", "means"})
         pairs = zip(old.means, old.scales, strict=False)
         scales = [{"mean": mean, "spread": spread} for mean, spread in pairs]
-        return json.dumps(kept | {"plain": True, "scales": scales}).encode()
+        return json.dumps(
+            kept | {"plain": True, "keeps_old_split": True, "scales": scales}
+        ).encode()
     if version == 2:
-        return json.dumps(json.loads(stored) | {"version": 3}).encode()
+        return json.dumps(json.loads(stored) | {"version": 3, "keeps_old_split": True}).encode()
     return stored

@@ -207,10 +207,16 @@ class Statement:
                 yield "For any test results,"
             yield (
                 f"a site first swapped outcomes within bands of at least {fewest} of its people "
-                "with similar predictions, and cut any lone extreme value. Even someone who knows "
-                "everyone's inputs can work out only which outcomes a band holds, not whose each "
-                "is. An outcome that a whole band shares does show."
+                "with similar predictions, and cut any lone extreme value. From those results, "
+                "even someone who knows everyone's inputs can work out only which outcomes a band "
+                "holds, not whose each is. An outcome that a whole band shares does show."
             )
+            if not self._is_private:
+                yield (
+                    "If this run went on from one of release 0.1 or 0.2, outcomes also decided who "
+                    "was tested, which can give them away to someone who knows a site's inputs in "
+                    "their file's order."
+                )
 
     def _collusion(self) -> Iterator[str]:
         size = self.settings.min_group_size
@@ -266,8 +272,15 @@ class Statement:
                 "A member of a group can tell from the group's sum whether someone whose row it "
                 "knows was in the others' data, far better than from the final model. No sum can "
                 "hide that. In trials such guesses reached an AUROC of 0.68 with 260 rows and 10 "
-                "columns at each site, and 0.94 with 80 rows and 200 columns. Where sites have few "
-                "rows for their number of columns, use differential privacy: --epsilon."
+                "columns at each site, and 0.94 with 80 rows and 200 columns."
+            )
+            yield (
+                "A member who knows all the inputs of its group's other sites can also work out "
+                "outcomes from the sum: in trials up to 97% of them, where a model guessed 70%."
+            )
+            yield (
+                "If that is a concern, or where sites have few rows for their number of columns, "
+                "use differential privacy: --epsilon."
             )
         yield "The server or a site can end a run, and a site can lie about its data."
         yield "The software has had no independent audit."

@@ -33,10 +33,11 @@ def from_config(
     earlier = trained.continued(start_from, config) if start_from else None
     given = earlier or preprocessing
     learner = _private_learner() if config.privacy else RowLearner
-    loaded = sources.load(config.changed(columns=given.columns) if given else config)
     if given:
+        loaded = sources.load(config.changed(columns=given.columns), given.keeps_old_split)
         design: Design = given.model_copy(update={"columns": loaded.schema})
     else:
+        loaded = sources.load(config)
         design = Design.of(loaded.schema, config.model)
     # Across a network, a site's test rows are its own even if they came as arrays of their own.
     tests = {site: loaded.test} if site else loaded.tests
