@@ -87,7 +87,8 @@ def choose(state: EvolutionState, reports: Reports) -> tuple[EvolutionState, int
     counted = weighted or reports
     leader = leading(counted, state.lead)
     tracker = state.tracker.after(state.trained, state.bred_in, counted, leader)
-    return replace(state, tracker=tracker), leader if tracker.near_best else None
+    is_worse = not tracker.near_best and tracker.do_sites_agree(counted, leader)
+    return replace(state, tracker=tracker), None if is_worse else leader
 
 
 def rescore_best(state: EvolutionState, reports: Reports) -> EvolutionState:

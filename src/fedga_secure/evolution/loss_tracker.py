@@ -9,6 +9,7 @@ from fedga_secure.evolution.population import Report, trimmed_mean
 
 TOLERANCE = 0.05
 PATIENCE = 5
+_SIGMAS_IN_A_MAD = 1.48  # of a normal distribution
 
 
 def leading(reports: Mapping[str, Report], lead: float) -> int:
@@ -51,6 +52,17 @@ class LossTracker:
         return replace(
             tracker, best_round=bred_in, best=losses, trained_at_best=trained, rounds_since_best=0
         )
+
+    def do_sites_agree(self, reports: Mapping[str, Report], candidate: int) -> bool:
+        """Tell whether the candidate trails the best at every site, or by two standard errors.
+
+        With few held-out rows it often does not. The spread is a median's, so no one site sets it.
+        """
+        common = [name for name in reports if name in self.best]
+        rises = np.array([reports[name].losses[candidate] - self.best[name] for name in common])
+        spread = _SIGMAS_IN_A_MAD * np.median(abs(rises - np.median(rises)))
+        rise = trimmed_mean(rises, [reports[name].samples for name in common])
+        return bool(rises.min() > 0 or rise > 2 * spread / np.sqrt(len(rises)))
 
     @property
     def is_best(self) -> bool:
