@@ -19,7 +19,7 @@ from fedga_secure.bench.figures import Overhead
 from fedga_secure.config.file import load_config
 from fedga_secure.crypto.tokens import Token
 from fedga_secure.migrate.journal import open_journal
-from fedga_secure.network.parcels import Manifest
+from fedga_secure.network.chunks import Manifest
 from fedga_secure.parties.folder import KeyFolder
 from fedga_secure.parties.roster import Roster, read_exported
 from fedga_secure.records import parse

@@ -22,7 +22,7 @@ from support import Federation
 
 from fedga_secure.crypto.tokens import Token
 from fedga_secure.errors import NetworkError, RefusedError
-from fedga_secure.network import client, fleet, headers, parcels, presence
+from fedga_secure.network import chunks, client, fleet, headers, presence
 from fedga_secure.network.link import Link
 from fedga_secure.network.listener import Endpoint, listening
 from fedga_secure.network.node import Connector
@@ -130,7 +130,7 @@ def test_a_packet_of_several_pieces_goes_there_and_back_and_no_bundle_is_fetched
 
 
 def test_a_piece_is_a_flower_object():
-    assert bytes(ArrayChunk.inflate(parcels._as_object(Blob(b"piece"))).data) == b"piece"
+    assert bytes(ArrayChunk.inflate(chunks._as_object(Blob(b"piece"))).data) == b"piece"
 
 
 def test_an_oversized_reply_is_refused_before_any_of_it_is_stored(hub):

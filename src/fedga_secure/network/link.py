@@ -18,7 +18,7 @@ from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.superlink.federation import NoOpFederationManager
 
 from fedga_secure.errors import FedGAError, RefusedError
-from fedga_secure.network.parcels import Assembler, Splitter
+from fedga_secure.network.chunks import Assembler, Splitter
 from fedga_secure.network.presence import AwakeClock, Presence
 from fedga_secure.parties.roster import Roster
 from fedga_secure.protocol.envelope import Packet

@@ -24,8 +24,8 @@ from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from fedga_secure.errors import NetworkError
 from fedga_secure.network import headers
+from fedga_secure.network.chunks import Assembler, Splitter
 from fedga_secure.network.failures import Unreachable, explain, route
-from fedga_secure.network.parcels import Assembler, Splitter
 from fedga_secure.parties.identity import Identity
 from fedga_secure.protocol.envelope import Packet
 
