@@ -131,7 +131,7 @@ def test_test_rows_are_not_summed_with_one_partner_fewer_than_the_statistics():
     cheat = Cheat(4, kind=Judging, rounds=1)
     question = cheat.until("evaluation").asked["a"]
     tickets = cheat.tickets(cheat.changed(question, partners=()), "abc")
-    assert_refused(cheat.ask("a", tickets.group("abc")), "differ only by d")
+    assert_refused(cheat.ask("a", tickets.group("abc")), "a study that has begun")
 
 
 @pytest.mark.parametrize("memory", ["all", "journal", "key"])
@@ -170,7 +170,9 @@ def test_nor_is_a_sum_about_one_model_taken_in_as_about_another():
     cheat = Cheat(3, kind=Judging, rounds=1)
     question = second_stage(cheat, "evaluation").asked["a"]
     family, blobs = cheat.forged(0.3, round=1)
-    cheat.participants["a"] = cheat.participant("a")  # as a site that added to none of them
+    cheat.participants["a"] = cheat.participant("a")  # as a site that remembers only the total
+    label = question.envelope.body.last.label
+    cheat.participants["a"].journal.of(cheat.progress.run).totals.add(label.digest.hex())
     answer = cheat.ask_changed("a", question, [*blobs, question.packet.blobs[1]], model=family)
     assert_refused(answer, "failed its check")
 
@@ -305,3 +307,22 @@ def test_nothing_is_paid_for_a_group_that_is_refused():
     tickets = cheat.tickets(cheat.changed(cheat.until("pool").asked["a"]), "abc")
     assert_refused(cheat.ask("a", tickets.group("ab")), "fewer than 3")
     assert cheat.learners["a"].charges == 0
+
+
+def test_a_site_opens_no_total_that_it_did_not_add_to():
+    """Or a few small sites could be handed a large group's head count, and go on to sum."""
+    cheat = Cheat(4, kind=Pooling)
+    cheat.fill(cheat.until("invite"), offline="d")
+    question = second_stage(cheat, "pool").asked["a"]
+    cheat.vaults["d"].put(cheat.progress.run, cheat.secrets)
+    answer = cheat.ask("d", question.envelope.body, question.packet.blobs)
+    assert_refused(answer, "did not add to that sum")
+
+
+def test_an_unused_pool_again_lets_no_partner_be_dropped_in_mid_run():
+    cheat = Cheat(4, kind=Judging)
+    for name in "abcd":
+        cheat.restart(name, pool_again=True)
+    question = cheat.until("evaluation").asked["a"]
+    answer = cheat.ask_changed("a", question, partners=tuple("abc"))
+    assert_refused(answer, "a study that has begun")

@@ -234,10 +234,36 @@ def test_the_model_of_an_earlier_run_is_never_drawn_again():
 
 def test_two_draws_of_a_tiny_tensor_may_agree_by_chance():
     copies = [built(ORDINARY["tiny"], seed) for seed in range(3)]
-    copies[1].bias.data.copy_(copies[0].bias)
+    copies[1].bias.data.copy_(1.001 * copies[0].bias)
     assert not torch.allclose(agreed(copies).bias, copies[0].bias)
 
 
 def test_a_narrow_embeddings_padding_stays_zero():
     build = partial(nn.Embedding, 12, 4, padding_idx=0)
     assert agreed([built(build, seed) for seed in range(3)]).weight[0].abs().max() < 1e-5
+
+
+@pytest.mark.parametrize("oddity", ["forgot to load it", "changed one tensor"])
+def test_one_odd_site_cannot_have_the_others_pretrained_part_drawn_again(oddity):
+    def with_new_head(base, seed):
+        return nn.Sequential(base, built(partial(nn.Linear, 3, 2), seed))
+
+    copies = [with_new_head(trained(1), seed) for seed in range(4)]
+    if oddity == "forgot to load it":
+        copies[0][0] = built(mlp, 77)
+    else:
+        copies[0][0][0].weight.data.neg_()
+    federation = federation_of(copies)
+    inbox = federation.until("train")
+    model = federation.candidate(copy.deepcopy(copies[1]))
+    federation.fill(inbox)
+    assert torch.allclose(flat(model[0]), flat(trained(1)), atol=1e-4)
+    assert federation.errors.keys() == {"a"}
+
+
+def test_asking_again_about_a_proposal_tells_nothing_new():
+    cheat = Cheat(3)
+    cheat.until("compare")
+    family, blobs = cheat.forged(18 * release.sigma(64, rounds=1000), round=0)
+    answers = (cheat.ask("a", m.Compare(family=family), blobs, round=at) for at in range(60))
+    assert len({answer.reply.body.differing for answer in answers}) == 1

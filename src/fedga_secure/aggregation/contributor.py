@@ -140,6 +140,7 @@ class Contributor:
             entry = Entry(run=run, event="reveal", purpose=subject.purpose, round=subject.round)
             if not attempt.contribution.is_mean:
                 entry.partners, entry.question = tuple(sent.collect.names), subject.basis.hex()
+                entry.label = sent.label.digest.hex()
             self._journal.note(entry)
         return Revealed(self_mask=attempt.self_mask), sent
 

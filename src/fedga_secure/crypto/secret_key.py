@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from fedga_secure.arrays import Floats
-from fedga_secure.crypto import folds, release, workers
+from fedga_secure.crypto import folds, release, streams, workers
 from fedga_secure.crypto.engine import Placement, engine_class
 from fedga_secure.crypto.genes import GeneCipher, Pedigree, Source
 from fedga_secure.crypto.packing import Packing
@@ -46,6 +46,10 @@ class Key:
     def server_key(self) -> ServerKey:
         """Return the public half, which can mix ciphertexts and open none."""
         return self._public
+
+    def keyed_digest(self, purpose: str, *parts: bytes | str | int) -> str:
+        """Return 16 hex digits by which sites can compare something that the server may not see."""
+        return streams.derive(self.material.secret, "digest", purpose, *parts)[:8].hex()
 
     def release_sigma(self, rounds: int) -> float:
         """Return the size of the noise that a model needs before it leaves the key's holders."""

@@ -54,6 +54,12 @@ def are_related(one: Tensor, other: Tensor) -> bool:
     return bool(correlation > _SURE / math.sqrt(count))
 
 
+def as_bytes(tensor: Tensor) -> bytes:
+    """Return what equal copies share, in bf16 too. A few values could round alike by chance."""
+    values = tensor if tensor.numel() < _FEW else tensor.bfloat16()
+    return values.detach().float().numpy().tobytes()
+
+
 @torch.no_grad()
 def redraw(tensor: Tensor, draw: Draw, seed: list[int]) -> None:
     """Fill a tensor with uniform values that follow from the draw and the seed alone."""

@@ -57,6 +57,7 @@ class Entry(Record):
     charge: Charge | None = None
     question: str | None = None  # a digest of all that an answer or a total depends on
     answer: tuple[int, ...] | None = None
+    label: str | None = None  # the digest by which a total is known
 
 
 @dataclass
@@ -91,6 +92,7 @@ class RunNotes:
     revealed: dict[Purpose, int] = field(default_factory=dict)  # the latest round
     summed_with: dict[Purpose, tuple[str, ...]] = field(default_factory=dict)
     bases: dict[tuple[Purpose, int], str] = field(default_factory=dict)  # of each stage's total
+    totals: set[str] = field(default_factory=set)  # the labels of those that the site added to
     proposals: set[str] = field(default_factory=set)  # digests of initial models
     evaluated: str | None = None  # the digest of the model
     retired: bool = False
@@ -229,6 +231,8 @@ class Journal:
                     run.summed_with[purpose] = entry.partners
                 if entry.question:
                     run.bases[purpose, entry.round] = entry.question
+                if entry.label:
+                    run.totals.add(entry.label)
                 if run.study:
                     run.study.has_begun = True
             case Entry(event="spent", account=str(account), charge=Charge() as charge):

@@ -171,6 +171,8 @@ class Compared(Record):
     differing: TensorNumbers = ()
     # The mean and spread of each of those that looks like a random draw that nobody seeded.
     draws: dict[int, tuple[Figure, Spread]] = Field(default_factory=dict, max_length=1 << 20)
+    # Of the same tensors, under the run key. They tell which ones most sites share after all.
+    digests: dict[int, Annotated[str, Field(max_length=16)]] = Field({}, max_length=1 << 20)
 
 
 # An analysis
@@ -200,7 +202,7 @@ class Counted(Record):
     kind: Literal["counted"] = "counted"
     offer: Offer
     size: TallySize
-    form: str = Field(max_length=32)  # of its terms, hashed under the run key
+    form: str = Field(max_length=16)  # of its terms, hashed under the run key
 
 
 # A round

@@ -32,9 +32,10 @@ def agree(caller: Caller) -> Steps[None]:
     fewest = caller.settings.min_group_size
     if len(_accepting(compared)) <= 1 and len(statements) >= fewest:
         some = dict(islice(statements.items(), max(_STATEMENTS, fewest)))
-        _, compared = yield from _propose(caller, list(some), some)
-        if _is_accepted(caller, compared):
-            return
+        for first in range(2):  # the first may be the odd one
+            _, compared = yield from _propose(caller, list(some)[first:], some)
+            if _is_accepted(caller, compared):
+                return
 
     yield from _tell_those_who_differ(caller, compared)
     accepting, differing_sites = _accepting(compared), compared.replies(m.Compared)

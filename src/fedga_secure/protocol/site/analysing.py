@@ -64,6 +64,10 @@ class Analyst:
                 raise MisfitError("data", "this site's data has changed since the run began")
             if agreed and agreed.partners == partners:
                 return
+            if agreed and agreed.has_begun:
+                roster = self._agreement.roster.participants
+                if partners != tuple(name for name in agreed.partners if name in roster):
+                    raise RefusedError("a study that has begun can lose only revoked partners")
             objection = self._objection(Study(run, partners, data.samples, data.cohort))
             if objection and not self._may_overrule:
                 raise _stopped_by(objection)
@@ -127,6 +131,10 @@ class Analyst:
         label, size = analyse.last
         if label.uploads < (fewest := self._agreement.settings.min_group_size):
             raise RefusedError(f"a sum has fewer than {fewest} members")
+        # A local run keeps no journal to resume from, and has no other party.
+        is_local = self._workspace.models and self._workspace.models.is_shared
+        if not is_local and label.digest.hex() not in self._journal.of(run).totals:
+            raise RefusedError("this site did not add to that sum")
         context = _subject(run, secrets, analyse.phase, size, model).context(label)
         total = expected(secrets.key, blob, Packing.of_tally(size, BITS, label.uploads))
         stages = (*stages, secrets.key.open_tally(total, Source(context, label.uploads)))

@@ -7,10 +7,9 @@ drawn again from the run's public seed, with the median of the spreads that the 
 
 import logging
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from pathlib import Path
-from random import SystemRandom
 from statistics import median_low
 
 import torch
@@ -32,7 +31,7 @@ from fedga_secure.protocol.site.opening import Candidate, Opener
 from fedga_secure.protocol.site.workspace import Models
 
 _ROUNDING = 2.0**-7  # relative: another site may hold the model in bf16
-_MOST_PROPOSALS = 12  # in a run; a founding takes four at most, and may be interrupted
+_MOST_PROPOSALS = 12  # in a run; a founding takes five at most, and may be interrupted
 
 log = logging.getLogger("fedga_secure")
 
@@ -85,10 +84,11 @@ class InitialModel:
         own = self._own_copy(proposed.run, statements)
         proposed.load(working)
 
-        # Above the noise of two released copies, and secret, so that it measures no error.
-        noise = release.sigma(self._agreement.settings.max_weight, rounds=1000)
-        noise *= SystemRandom().uniform(12, 24)
-        differing, draws = [], {}
+        # Above the noise of two released copies. It is secret, and the same if the server asks
+        # again, so that it measures no error.
+        chance = int(proposed.key.keyed_digest("tolerance", proposed.blob.digest), 16) / 2**64
+        noise = 12 * (1 + chance) * release.sigma(self._agreement.settings.max_weight, rounds=1000)
+        differing, draws, digests = [], {}, {}
         tensors = zip(own.names, own.tensors(), working.tensors(), strict=True)
         for number, (name, mine, theirs) in enumerate(tensors):
             mine, theirs = mine.cpu().float(), theirs.cpu().float()
@@ -98,6 +98,7 @@ class InitialModel:
             is_open = self._may_redraw(name) and not redrawing.are_related(mine, theirs)
             if is_open and not statements and (draw := redrawing.draw_of(mine)):
                 draws[number] = tuple(draw)
+                digests[number] = proposed.key.keyed_digest("tensor", redrawing.as_bytes(mine))
 
         if not differing:
             self._accepted = proposed.blob.digest
@@ -106,7 +107,7 @@ class InitialModel:
                     "The sites' initial models differed, as they do when nobody seeds them. The "
                     "tensors that differed were drawn again from the run's seed."
                 )
-        return m.Compared(differing=tuple(differing), draws=draws)
+        return m.Compared(differing=tuple(differing), draws=draws, digests=digests)
 
     def _own_copy(self, run: str, statements: Mapping[str, bytes]) -> Genome:
         """With those tensors drawn again that the sites have stated, if the site's are so drawn."""
@@ -120,17 +121,22 @@ class InitialModel:
         return own
 
     def _median_draws(self, run: str, statements: Mapping[str, bytes]) -> dict[int, Draw]:
-        """A tensor needs as many statements as a group has members, so no one site sets it."""
-        stated = defaultdict(list)
+        """A tensor needs as many statements as a group has members, so no one site sets it.
+
+        One that most of those sites share differed only from an odd proposal, and is kept.
+        """
+        stated, copies = defaultdict(list), defaultdict[int, Counter[str | None]](Counter)
         for name, head in statements.items():
             if not isinstance(compared := relayed(head, name, run, self._agreement), m.Compared):
                 raise RefusedError(f"{name!r} has not said how its tensors were drawn")
             for number, draw in compared.draws.items():
                 stated[number].append(draw)
+                copies[number][compared.digests.get(number)] += 1
         return {
             number: Draw(*map(median_low, zip(*draws, strict=True)))
             for number, draws in stated.items()
             if len(draws) >= self._agreement.settings.min_group_size
+            and 2 * max(copies[number].values()) <= len(draws)
         }
 
     def _may_redraw(self, name: str) -> bool:

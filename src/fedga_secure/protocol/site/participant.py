@@ -8,7 +8,6 @@ from fedga_secure.aggregation.contributor import Contributor
 from fedga_secure.aggregation.messages import MAX_SAMPLES, Collect, Retry, Reveal, Revealed
 from fedga_secure.analyses.sums import Analysis
 from fedga_secure.analyses.tallies import Tallying
-from fedga_secure.crypto import streams
 from fedga_secure.crypto.wire import EncryptedModel
 from fedga_secure.errors import (
     ConfigError,
@@ -246,8 +245,8 @@ class Participant:
             return m.Ready()
         contribution = self._analyst.contribution(request, secrets, analyse.phase, analysis, model)
         offer = self._contributor.offer(contribution)
-        form = streams.derive(secrets.key.material.secret, "form", request.digest, analysis.form)
-        return m.Counted(offer=offer, size=analysis.size, form=form[:16].hex())
+        form = secrets.key.keyed_digest("form", request.digest, analysis.form)
+        return m.Counted(offer=offer, size=analysis.size, form=form)
 
     def _evaluation(self, final: Candidate) -> Tallying[Any] | None:
         """The working model holds the final one whenever the analysis goes on."""
