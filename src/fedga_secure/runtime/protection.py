@@ -15,6 +15,7 @@ from fedga_secure.learning.private import checks
 from fedga_secure.learning.private.gradients import Source
 from fedga_secure.learning.private.learner import PrivateLearner, Protectable
 from fedga_secure.learning.private.people import RowsByPerson
+from fedga_secure.learning.samples import Samples
 from fedga_secure.learning.trainer import Trainer
 from fedga_secure.parties.journal import Journal
 from fedga_secure.records import parse
@@ -143,6 +144,7 @@ def _private(learner: Learner, settings: Settings, budget: Budget) -> PrivateLea
         return learner.protected(settings, budget)
     assert isinstance(learner, Trainer)
     data = learner.data
+    assert isinstance(data, Samples)  # a private job has no other kind
     source = Source(data.take, is_rowwise=data.is_tensors)
     return PrivateLearner(
         settings, budget, len(data), RowsByPerson(len(data)), source, learner.objective
