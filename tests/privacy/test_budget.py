@@ -103,7 +103,11 @@ def test_after_a_restart_on_the_same_rows_they_are_not():
     before.spend("training", before.left)
     assert Budget(PRIVACY, 1000, journal, "", division="other rows").left_for_evaluation == 0
     after = Budget(PRIVACY, 1000, journal, "", division="these rows")
-    spend = after.allowance("evaluation", after.left_for_evaluation)
+    allowance = after.left_for_evaluation
+
+    def spend(share):
+        return after.spend("evaluation", share * allowance)
+
     assert spend(0.2) > spend(0.79)
     with pytest.raises(BudgetError):
         spend(0.1)

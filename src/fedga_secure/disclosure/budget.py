@@ -9,7 +9,7 @@ import math
 import secrets
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Protocol
 
@@ -108,10 +108,6 @@ class Budget:
         if self.left < 0:  # another process has charged the same account meanwhile
             raise self.exhausted()
         return noise
-
-    def allowance(self, use: Use, amount: float) -> Callable[[float], float]:
-        """Return a function that spends a share of `amount`, as `NoisyCounting` needs one."""
-        return lambda share: self.spend(use, share * amount)
 
     def inherit(self, accounts: Iterable[Sequence[Charge]]) -> None:
         """Take on the costliest of these accounts, since its people may have been in any.
