@@ -86,9 +86,10 @@ class Header:
     @classmethod
     def parse(cls, blob: Blob) -> Header:
         """Read the header at the start of `blob`, or raise a FormatError."""
-        if (version := version_of(blob)) != VERSION:
+        start = Blob(blob.part(0, _FIXED.size).read())  # a file is opened once
+        if (version := version_of(start)) != VERSION:
             raise FormatError(f"the encrypted model has format version {version}, not {VERSION}")
-        fields = _FIXED.unpack(_read(blob, 0, _FIXED.size))
+        fields = _FIXED.unpack(_read(start, 0, _FIXED.size))
         _, _, scheme, form, key, digest, weights, statistics, *cut, parents = fields
         packing = Packing(Layout(digest.hex(), weights, statistics), *cut)
         is_sound = (
@@ -101,8 +102,10 @@ class Header:
         )
         if not is_sound:
             raise FormatError("the encrypted model's header is damaged")
-        listed = _PARENT.iter_unpack(_read(blob, _FIXED.size, parents * _PARENT.size))
-        return cls(SCHEMES[scheme], Form(form), key.hex(), packing, tuple(listed))
+        listed = _read(blob, _FIXED.size, parents * _PARENT.size) if parents else b""
+        return cls(
+            SCHEMES[scheme], Form(form), key.hex(), packing, tuple(_PARENT.iter_unpack(listed))
+        )
 
     def offset(self, gene: int) -> int:
         """Return the byte at which a gene begins."""

@@ -73,7 +73,7 @@ def train(
 
     Args:
         model: Any module. It is left unchanged.
-        sites: A list, or a dict by name, of datasets or `Learner` objects.
+        sites: A list, or a dict by name, of datasets, DataLoaders or `Learner` objects.
         rounds, scheme, strategy, seed, per_round, target_fitness, patience, exempt: The settings
             of these names in docs/configuration.md. `more` takes the others, such as `max_weight`.
         training, evolution, privacy: A `Training`, an `Evolution` and a `Privacy`.

@@ -41,19 +41,19 @@ class Origin(NamedTuple):
     def of(cls, candidate: Candidate, sent: Sent | None) -> "Origin":
         """Read the pedigree. `sent` is the site's latest upload that went into a sum."""
         family, blend, digest = candidate.family, candidate.pedigree.blend, candidate.blob.digest
-        weights = blend.weights[0] * blend.shares
-        newest = weights * [parent.round == family.round for parent, _ in family.sums]
+        weights, bred_in, sums = blend.weights[0] * blend.shares, family.round, family.sums
+        newest = weights * [parent.round == bred_in for parent, _ in sums]
         if len(blend.weights) > 1 or newest.sum() < weights.sum():
-            return cls(digest, family.round, None, 0, 0)
+            return cls(digest, bred_in, None, 0, 0)
 
         share, parents = 0.0, set[Parent]()
-        for (parent, label), weight in zip(family.sums, newest / newest.sum(), strict=True):
+        for (parent, label), weight in zip(sums, (newest / newest.sum()).tolist(), strict=True):
             if weight and label == parent.sums[0]:
                 parents.add(parent)
             if sent and label == sent.label:
                 share = weight * sent.weight
         momentum = float(newest.sum() / weights.sum() - 1)
-        return cls(digest, family.round, momentum, share, sum(each.samples for each in parents))
+        return cls(digest, bred_in, momentum, share, sum(each.samples for each in parents))
 
 
 @dataclass
