@@ -25,6 +25,8 @@ CASES = [
     ("Adult", None, 4, "AUROC", 1),
     ("heart", None, 4, "AUROC", 3),
     ("California", 300, 3, "R2", 3),
+    ("California", 1200, 3, "R2", 2),
+    ("California", None, 4, "R2", 1),
     ("diabetes", None, 4, "R2", 3),
     ("wine", None, 4, "accuracy", 3),
 ]

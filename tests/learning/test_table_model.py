@@ -17,7 +17,7 @@ from fedga_secure.data.withholding import without_rare_values
 COLUMNS = 10
 
 
-def prepared(people, sites=1, visits=1, **settings):
+def prepared(people, sites=1, visits=1, varying=False, **settings):
     """Sites with made-up numbers, and outcomes that are tosses of a coin."""
     config, random = Config(**settings), np.random.default_rng(0)
     numbers = tuple(f"x{column}" for column in range(COLUMNS))
@@ -27,7 +27,7 @@ def prepared(people, sites=1, visits=1, **settings):
         rows = Rows(
             random.normal(size=(count, COLUMNS)),
             np.zeros((count, 0), np.int32),
-            random.integers(2, size=count),
+            random.integers(2, size=count if varying else people).repeat(1 if varying else visits),
             groups=np.arange(count) // visits,
         )
         learners.append(RowLearner(f"site-{site}", rows, None, config, design))
@@ -55,6 +55,7 @@ def waves_in(change):
         ({"people": 48}, 0, False),
         ({"people": 100}, 1, False),
         ({"people": 100, "visits": 3}, 1, False),
+        ({"people": 100, "visits": 3, "varying": True}, 3, True),
         ({"people": 200}, 3, True),
         ({"people": 48, "min_people": 1}, 48, True),
     ],

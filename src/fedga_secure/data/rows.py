@@ -39,6 +39,13 @@ class Rows:
         return len(self if self.groups is None else np.unique(self.groups))
 
     @property
+    def outcomes(self) -> int:
+        """How many outcomes the rows hold, where one that a person has several times counts once."""
+        if (persons := self.persons) is None:
+            return len(self)
+        return len(np.unique(np.column_stack([persons, self.y]), axis=0))
+
+    @property
     def persons(self) -> Indices | None:
         """Each row's person, numbered from 0, or None if every row is another person."""
         return None if self.groups is None else np.unique(self.groups, return_inverse=True)[1]

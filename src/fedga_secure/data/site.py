@@ -109,8 +109,9 @@ class RowLearner:
         if not batches:
             return None
         drawn = np.unique(np.concatenate(batches))
+        rows = self._coded.take(drawn)
         shown = without_rare_values(
-            self.preprocessing.as_read(self._coded.take(drawn)),
+            self.preprocessing.as_read(rows),
             self._config.min_people,
             random_for(self._config.seed, "stand-ins", self.name, str(round)),
             has_classes=bool(self.design.columns.classes),
@@ -122,7 +123,7 @@ class RowLearner:
         ready = ([*inputs(shown, at), targets[at]] for at in places)
         if not isinstance(model, table_model.TableModel):
             return self._trainer.fit(model, ready, round)
-        with model.sized_for(shown.people, self._config.min_people):
+        with model.sized_for(rows.outcomes, self._config.min_people):
             return self._trainer.fit(model, ready, round)
 
     def score(self, model: nn.Module) -> Score:
@@ -177,7 +178,8 @@ class RowLearner:
 
         training = self._config.training
         if self._has_table_defaults and preprocessing.rows:
-            is_small = not table_model.trains_network(self.training.people, self._config.min_people)
+            outcomes, fewest = self.training.outcomes, self._config.min_people
+            is_small = not table_model.trains_network(outcomes, fewest)
             leaves = is_small and bool(preprocessing.model.hidden) and not preprocessing.plain
             training = table_model.training_for(preprocessing.rows, training, leaves_network=leaves)
         return Trainer(

@@ -72,14 +72,14 @@ class TableModel(nn.Module):
         return output
 
     @contextmanager
-    def sized_for(self, people: int, min_people: int) -> Iterator[None]:
-        """Within this context, training changes only the weights that `people` can hide among.
+    def sized_for(self, outcomes: int, min_people: int) -> Iterator[None]:
+        """Within this context, training changes only as many weights as `outcomes` can bear.
 
         Each trained weight is an equation in the outcomes, for someone who knows the inputs. So
-        a wave is trained only for every `min_people` people, slowest first, and the network only
-        at a larger site. The other weights still count in the output, and stay as they came.
+        a wave is trained only for every `min_people` outcomes, slowest first, and the network
+        only at a larger site. The other weights still count in the output, and stay as they came.
         """
-        kept = {} if min_people == 1 else self._beyond(people, min_people)
+        kept = {} if min_people == 1 else self._beyond(outcomes, min_people)
         before = {weights: weights.detach().clone() for weights in kept}
         hooks = [
             weights.register_hook(partial(torch.masked_fill, mask=is_kept, value=0))
@@ -93,18 +93,18 @@ class TableModel(nn.Module):
             for weights, is_kept in kept.items():  # weight decay needs no gradient
                 weights.detach()[is_kept] = before[weights][is_kept]
 
-    def _beyond(self, people: int, min_people: int) -> dict[Tensor, Tensor]:
-        """Mark the weights that are too many for so many people."""
+    def _beyond(self, outcomes: int, min_people: int) -> dict[Tensor, Tensor]:
+        """Mark the weights that are too many for so many outcomes."""
         if not self.network:
             return {}
         marks: dict[Tensor, Tensor] = {}
-        waves = people // (min_people * max(1, self._numbers))
+        waves = outcomes // (min_people * max(1, self._numbers))
         for curves in (self.additive.numbers, self.network.numbers):
             if curves is not None and waves < self._waves:
                 is_kept = torch.zeros_like(curves, dtype=torch.bool)
                 is_kept.view(-1, _STRAIGHT_TERMS + self._waves)[:, _STRAIGHT_TERMS + waves :] = True
                 marks[curves] = is_kept
-        if not trains_network(people, min_people):
+        if not trains_network(outcomes, min_people):
             for weights in self.network.parameters():
                 marks[weights] = torch.ones_like(weights, dtype=torch.bool)
         return {weights: is_kept for weights, is_kept in marks.items() if weights.requires_grad}
@@ -187,9 +187,9 @@ def brier_objective() -> Objective:
     return Objective(brier, accuracy)
 
 
-def trains_network(people: int, min_people: int) -> bool:
-    """Say whether a site with so many people to train on trains the hidden network."""
-    return min_people == 1 or people >= _NETWORK_FROM * min_people
+def trains_network(outcomes: int, min_people: int) -> bool:
+    """Say whether a site with so many outcomes to train on trains the hidden network."""
+    return min_people == 1 or outcomes >= _NETWORK_FROM * min_people
 
 
 def training_for(rows: int, given: Training, *, leaves_network: bool = False) -> Training:
