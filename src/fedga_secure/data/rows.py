@@ -40,7 +40,7 @@ class Rows:
 
     @property
     def outcomes(self) -> int:
-        """How many outcomes the rows hold, where one that a person has several times counts once."""
+        """How many outcomes the rows hold. One that a person has several times counts once."""
         if (persons := self.persons) is None:
             return len(self)
         return len(np.unique(np.column_stack([persons, self.y]), axis=0))

@@ -28,5 +28,6 @@ def coarse_score(score: float, people: int | None) -> float:
         return score
     least = 1 / max(1, people)
     decimals = -math.floor(math.log10(least))
-    step = next(each / 10**decimals for each in (1, 2, 5, 10) if each / 10**decimals >= least)
+    steps = (each / math.pow(10, decimals) for each in (1, 2, 5, 10))
+    step = next(each for each in steps if each >= least)
     return round(round(score / step) * step, decimals)
