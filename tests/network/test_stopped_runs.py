@@ -34,7 +34,7 @@ def resume(parties, *options):
 
 
 def assert_it_went_on(after):
-    first, resumed = (history()[at]["losses"]["a"][0] for at in (0, after))
+    first, resumed = (history()[at]["held_out_loss"] for at in (0, after))
     assert len(history()) == 8 and resumed < first / 2
     assert read("a")["metrics"]["accuracy"] > 0.85
     assert_joint_results(*"abc")
