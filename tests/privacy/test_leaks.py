@@ -31,7 +31,16 @@ from fedga_secure.protocol.site.participant import Participant
 from fedga_secure.runtime.config_job import from_config
 
 BY_PATIENT = ("--group-column", "patient_id")
-FRESH = {"mailbox", "key", "sealed", "nonce", "offer", "self_mask", "seconds"}  # keys and times
+FRESH = {
+    "mailbox",
+    "key",
+    "sealed",
+    "nonce",
+    "offer",
+    "self_mask",
+    "form",
+    "seconds",
+}  # keyed or timed
 
 
 def overheard(monkeypatch, out, *arguments):
