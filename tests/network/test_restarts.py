@@ -33,8 +33,14 @@ def cases():
             for sites, kill, away in itertools.product(("abc", "abcd"), KILLS, (0, 2))
             if not (away and kill.startswith("hub"))
         ]
+    # One from each quarter of the run: a kill can void a round, whose other exchanges never come.
     draw = random.Random(0)
-    return [pytest.param(sites, draw.sample(KILLS, 4), 0, id=sites) for sites in ("abc", "abcd")]
+    ends = [KILLS.index(kill) for kill in ("hub.analyse.pool.2", "hub.train.2", "hub.assess")]
+    quarters = [KILLS[start:stop] for start, stop in itertools.pairwise([0, *ends, len(KILLS)])]
+    return [
+        pytest.param(sites, [draw.choice(quarter) for quarter in quarters], 0, id=sites)
+        for sites in ("abc", "abcd")
+    ]
 
 
 @pytest.mark.parametrize(("sites", "kills", "away"), cases())
