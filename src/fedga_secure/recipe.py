@@ -69,6 +69,10 @@ class Recipe:
     children: Sequence[Blend]
 
 
+# For a tally, which fills the range and so has no room to be multiplied.
+TIMES_ONE = Blend(np.ones((1, 1), np.int64), np.ones(1, np.int64))
+
+
 def max_noise(max_weight: float) -> float:
     """Return the largest mutation for which the budget leaves room."""
     return min(0.1, max_weight / 64)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 from pydantic import Field
 
 from fedga_secure.arrays import Floats
@@ -17,7 +16,7 @@ from fedga_secure.crypto.server_key import KeyInfo, ServerKey
 from fedga_secure.crypto.wire import EncryptedModel, Form, Header, ModelWriter
 from fedga_secure.genome.flat import Array, Blur, Flat, Readable
 from fedga_secure.genome.layout import Layout
-from fedga_secure.recipe import Blend
+from fedga_secure.recipe import TIMES_ONE
 from fedga_secure.records import Record
 from fedga_secure.settings.run import Settings
 
@@ -74,7 +73,7 @@ class Key:
 
     def open_tally(self, model: EncryptedModel, source: Source) -> tuple[int, ...]:
         """Check a sum of whole numbers, and return them exactly."""
-        pedigree = Pedigree([source], Blend(np.ones((1, 1), np.int64), np.ones(1, np.int64)))
+        pedigree = Pedigree([source], TIMES_ONE)
         return tuple(n for chunk in self._decrypt(model, pedigree, object, 0) for n in chunk)
 
     def open_fold(

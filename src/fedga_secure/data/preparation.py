@@ -14,7 +14,7 @@ from fedga_secure.analyses.scaling.pooling import scales
 from fedga_secure.analyses.scaling.scale import Scale
 from fedga_secure.analyses.sums import Analysis, together
 from fedga_secure.analyses.vocabulary import vocabularies
-from fedga_secure.arrays import Floats, Integers
+from fedga_secure.arrays import Floats, Indices, Integers
 from fedga_secure.config.data import Schema
 from fedga_secure.config.file import Config
 from fedga_secure.data.preprocessing import Design, Preprocessing
@@ -159,12 +159,8 @@ class Preparation:
 
         if not classes and not counts[1]:
             raise DataError(f"no site has {fewest} people with the event to learn from. {_CURE}")
-        rare = ", ".join(repr(name) for name, n in zip(classes, counts, strict=False) if not n)
-        problem = f"no site has {fewest} people to learn from in the class {rare:.200}"
-        if rare and np.count_nonzero(counts) < 2:
-            raise DataError(f"{problem}. {_CURE}")
-        if rare:
-            log.warning("%s: %s, so the model cannot recognise it.", self.site, problem)
+        problem = f"no site has {fewest} people to learn from in the class"
+        self._check_classes(counts, problem, _CURE, "the model cannot recognise it.")
         return balanced_weights(counts) if is_balanced else None
 
     def _check_test_rows(self, test: Rows | None) -> Analysis[None]:
@@ -180,12 +176,19 @@ class Preparation:
             return
         if not classes and not sites[1]:
             raise DataError(f"by chance, the test rows hold no event. {_TEST_CURE}")
-        absent = ", ".join(repr(name) for name, n in zip(classes, sites, strict=False) if not n)
-        problem = f"the test rows hold nobody of the class {absent:.200}"
-        if absent and np.count_nonzero(sites) < 2:
-            raise DataError(f"{problem}. {_TEST_CURE}")
-        if absent:
-            log.warning("%s: %s, so it gets no results. %s", self.site, problem, _TEST_CURE)
+        problem = "the test rows hold nobody of the class"
+        self._check_classes(sites, problem, _TEST_CURE, f"it gets no results. {_TEST_CURE}")
+
+    def _check_classes(self, counts: Indices, problem: str, cure: str, effect: str) -> None:
+        """Warn of the classes that count nothing, or refuse the run if under two are left."""
+        classes = self.design.columns.classes
+        absent = ", ".join(repr(name) for name, n in zip(classes, counts, strict=False) if not n)
+        if not absent:
+            return
+        problem = f"{problem} {absent:.200}"
+        if np.count_nonzero(counts) < 2:
+            raise DataError(f"{problem}. {cure}")
+        log.warning("%s: %s, so %s", self.site, problem, effect)
 
     def _vocabulary(self, training: Rows) -> Analysis[Mapping[str, tuple[str, ...]]]:
         slots, fewest = self.design.slots, self.config.min_people

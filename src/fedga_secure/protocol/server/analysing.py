@@ -6,8 +6,6 @@ give that site's part away.
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from fedga_secure.aggregation.collector import Collector
 from fedga_secure.aggregation.messages import MAX_ATTEMPTS
 from fedga_secure.analyses.tallies import BITS
@@ -18,9 +16,8 @@ from fedga_secure.protocol.exchanges import Wait
 from fedga_secure.protocol.server import admission, summing
 from fedga_secure.protocol.server.caller import Call, Caller, Save, Steps, require_quorum
 from fedga_secure.protocol.server.inbox import Expecting, Inbox
-from fedga_secure.recipe import Blend, Recipe
+from fedga_secure.recipe import TIMES_ONE, Recipe
 
-_WHOLE_SUM = Blend(np.ones((1, 1), np.int64), np.ones(1, np.int64))
 _PASSING: set[m.Problem | None] = {None, "refused", "no_key"}  # as after a restart
 
 
@@ -87,7 +84,7 @@ def _stage(caller: Caller, phase: m.Phase, partners: Sequence[str]) -> Steps[Inb
             caller, [group], Packing.of_tally(size, BITS, len(partners))
         )
         if total := made.totals.get(group):
-            recipe = Recipe([[0]], [_WHOLE_SUM])
+            recipe = Recipe([[0]], [TIMES_ONE])
             caller.state.models["sum"] = caller.key.carry_out(recipe, [total], spool=caller.spool)
             analysis.stages, analysis.last = analysis.stages + 1, m.Stage(group.label, size)
             yield Save()
